@@ -1,0 +1,49 @@
+"""What a suite needs. A suite is a module with `BENCHMARKS`: functions that each yield rows."""
+
+import statistics
+import time
+from typing import NamedTuple
+
+
+class Row(NamedTuple):
+    work: str
+    ours: str
+    peers: str = ""
+    target: str = ""
+    met: bool | None = None  # None where there is no target
+
+
+def needs_gpu(benchmark):
+    benchmark.needs_gpu = True
+    return benchmark
+
+
+def seconds(function):
+    began = time.perf_counter()
+    result = function()  # freeing it is not part of the work
+    ended = time.perf_counter()
+    del result
+    return ended - began
+
+
+def median_seconds(function, repeats=9):
+    """The median wall time, after one call to warm up."""
+    function()
+    return statistics.median(seconds(function) for _ in range(repeats))
+
+
+def new_shell(*, load=True):
+    """An IPython shell in this process that formats HTML and text as a kernel does, and prints neither."""
+    from IPython.core.interactiveshell import InteractiveShell
+    from traitlets.config import Config
+
+    shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
+    shell.display_formatter.active_types = shell.display_formatter.format_types
+    shell.display_pub.publish = lambda *args, **kwargs: None
+    if load:
+        shell.run_line_magic("load_ext", "gpu_magics")
+    return shell
+
+
+def run_cell(shell, source):
+    shell.run_cell(source, store_history=True).raise_error()

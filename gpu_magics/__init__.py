@@ -1,0 +1,8 @@
+"""GPU memory, timing, CUDA errors and device arrays, in a notebook (`%load_ext gpu_magics`) or a script.
+
+The names in `__init__.pyi` are the public interface. Each loads on first use.
+"""
+
+import lazy_loader as _lazy_loader
+
+__getattr__, __dir__, __all__ = _lazy_loader.attach_stub(__name__, __file__)

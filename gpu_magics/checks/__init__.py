@@ -1,0 +1,1 @@
+"""Which line broke it: statuses, line checks, guards and the sanitizer."""

@@ -1,0 +1,1 @@
+"""One gateway each for NVML, the driver and CUPTI; statuses and hardware tables."""

@@ -1,0 +1,48 @@
+"""Loading the driver, and turning its statuses into errors."""
+
+from functools import cache
+from importlib.util import find_spec
+from typing import Any
+
+from gpu_magics.cuda.error import error_for
+
+NOT_READY = 600
+_NOT_STARTED = frozenset({3, 4, 34, 100})  # not initialised, shut down, a stub library, no device
+
+
+@cache
+def bindings_installed() -> bool:
+    return find_spec("cuda") is not None and find_spec("cuda.bindings") is not None
+
+
+@cache
+def api() -> Any:
+    """`cuda.bindings.driver`, or None where that package or NVIDIA's driver is missing."""
+    if not bindings_installed():
+        return None
+    from cuda.bindings import driver
+
+    try:
+        driver.cuDriverGetVersion()
+    except (RuntimeError, OSError):  # the first call is the one that opens the driver's library
+        return None
+    return driver
+
+
+def started() -> bool:
+    """Whether something in this process has initialised CUDA. Asking does not."""
+    return api() is not None and api().cuCtxGetCurrent()[0] not in _NOT_STARTED
+
+
+@cache
+def version() -> int:
+    """The newest CUDA that the driver runs, as 1000 * major + 10 * minor."""
+    return int(call("cuDriverGetVersion"))
+
+
+def call(function: str, *arguments: object) -> Any:
+    """Call the driver and return the value, or the tuple of values, that follows its status."""
+    status, *values = getattr(api(), function)(*arguments)
+    if status:
+        raise error_for(int(status), "driver", call=function)
+    return values[0] if len(values) == 1 else tuple(values)

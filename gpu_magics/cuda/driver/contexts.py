@@ -1,0 +1,62 @@
+"""The contexts that the user's code has made, and how to visit one and leave no trace."""
+
+from typing import NamedTuple
+from uuid import UUID
+
+from gpu_magics.cuda.driver.calls import api, call, started
+
+_primary_handles: dict[int, int] = {}
+
+
+class Context(NamedTuple):
+    """`with context:` makes it current, and then puts back whatever was current before, or none."""
+
+    handle: int
+    device: int  # CUDA's ordinal, as the user's code numbers devices
+
+    def __enter__(self) -> None:
+        call("cuCtxPushCurrent", self.handle)
+
+    def __exit__(self, *exception: object) -> None:
+        api().cuCtxPopCurrent()
+
+
+def current_context() -> Context | None:
+    if not started() or not (handle := int(call("cuCtxGetCurrent"))):
+        return None
+    status, device = api().cuCtxGetDevice()
+    if status:  # a context that was destroyed, or lost to a fatal error
+        return next((Context(handle, d) for d, known in _primary_handles.items() if known == handle), None)
+    return Context(handle, int(device))
+
+
+def primary_context(device: int) -> Context | None:
+    """The context that the CUDA runtime, and so every array library, uses on `device`, if it is active."""
+    if not call("cuDevicePrimaryCtxGetState", device)[1]:
+        return None
+    if device not in _primary_handles:
+        # The handle outlasts our reference, and a reference that we kept would keep the context alive.
+        _primary_handles[device] = int(call("cuDevicePrimaryCtxRetain", device))
+        call("cuDevicePrimaryCtxRelease", device)
+    return Context(_primary_handles[device], device)
+
+
+def primary_contexts() -> list[Context]:
+    devices = range(call("cuDeviceGetCount") if started() else 0)
+    return [context for device in devices if (context := primary_context(device))]
+
+
+def contexts_in_use() -> list[Context]:
+    """Every active primary context, and this thread's current one. Empty before CUDA has started."""
+    contexts = primary_contexts()
+    current = current_context()
+    return contexts if current is None or current in contexts else [*contexts, current]
+
+
+def device_uuids() -> list[str] | None:
+    """Each visible device's UUID (a MIG instance's own), by ordinal; None before CUDA has started."""
+    if not started():
+        return None
+    function = "cuDeviceGetUuid_v2" if hasattr(api(), "cuDeviceGetUuid_v2") else "cuDeviceGetUuid"
+    devices = range(call("cuDeviceGetCount"))
+    return [str(UUID(bytes=bytes(call(function, device).bytes))) for device in devices]

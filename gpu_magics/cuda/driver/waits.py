@@ -1,0 +1,59 @@
+"""Waiting for a context. Go through `libraries.gate`, which keeps these calls out of a graph capture."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from gpu_magics.cuda.driver.calls import NOT_READY, api, call, version
+from gpu_magics.cuda.driver.contexts import Context
+from gpu_magics.cuda.error import error_for
+
+_SPIN_SECONDS = 0.02  # sleeping sooner would show in the wall time of short work
+_LEGACY_STREAM = 1
+_CAPTURE_ELSEWHERE = 906  # the legacy stream's answer while a blocking stream is capturing
+
+
+def has_context_events() -> bool:
+    """Whether one event can cover every stream of a context."""
+    return version() >= 12050
+
+
+def stream_is_capturing(stream: int) -> bool:
+    """Stream 0 answers for every blocking stream of the current context. Asking disturbs no capture."""
+    status, capture = api().cuStreamIsCapturing(stream or _LEGACY_STREAM)
+    return bool(status == _CAPTURE_ELSEWHERE or (not status and capture))
+
+
+def wait_for_event(event: Any) -> None:
+    """Poll, because Ctrl-C cannot reach a blocking call."""
+    query = api().cuEventQuery
+    began = time.perf_counter()
+    while (status := query(event)[0]) == NOT_READY:
+        if (waited := time.perf_counter() - began) > _SPIN_SECONDS:
+            time.sleep(min(waited / 1000, 0.005))
+    if status:
+        raise error_for(int(status), "driver", call="cuEventQuery")
+
+
+def synchronize(context: Context) -> None:
+    """The cheapest wait, which cannot be interrupted."""
+    with context:
+        call("cuCtxSynchronize")
+
+
+def wait_for_context(context: Context) -> None:
+    """Wait, interruptibly, for every stream of `context`. Raises the CudaError that its work ended in."""
+    if not has_context_events():
+        waiter = ThreadPoolExecutor(1, "gpu_magics-wait")
+        finished = waiter.submit(synchronize, context)
+        waiter.shutdown(wait=False)
+        finished.result()
+        return
+    with context:
+        event = call("cuEventCreate", api().CUevent_flags.CU_EVENT_DISABLE_TIMING)
+        try:
+            call("cuCtxRecordEvent", context.handle, event)
+            wait_for_event(event)
+        finally:
+            api().cuEventDestroy(event)
+        call("cuCtxSynchronize")  # now at once; it also flushes the kernels' printf and assert text

@@ -1,0 +1,34 @@
+"""Why there is no GPU to measure, or no way to reach it, in words for the user."""
+
+from gpu_magics.cuda import devices, nvml
+from gpu_magics.cuda.driver import calls
+from gpu_magics.errors import Unavailable
+
+
+def why_no_gpu() -> str | None:
+    """A sentence that starts "No GPU", or None where there is one. Starts no CUDA."""
+    if calls.started():
+        return None
+    cause = devices.why_none_visible()
+    return cause and f"No GPU: {cause}."
+
+
+def cuda_extra() -> str:
+    """The extra that suits this machine's driver."""
+    return "cu13" if (nvml.cuda_version() or 0) >= 13000 else "cu12"
+
+
+def needs_extra(extra: str = "") -> str:
+    """Completes "X ...": names the extra, by default the CUDA one, and the command that installs it."""
+    extra = extra or cuda_extra()
+    return f'needs the {extra} extra: run `pip install ".[{extra}]"` in the gpu_magics folder, then restart'
+
+
+def why_no_cuda(feature: str) -> str | None:
+    """Why `feature`, such as "GPU timing", cannot use the CUDA driver here; None if it can."""
+    return why_no_gpu() or (None if calls.bindings_installed() else f"{feature} {needs_extra()}.")
+
+
+def require_cuda(feature: str) -> None:
+    if reason := why_no_cuda(feature):
+        raise Unavailable(reason if reason.startswith(feature) else f"{feature} needs a GPU. {reason}")

@@ -1,0 +1,1 @@
+"""Units, tables, bars and pictures, each as HTML and as text."""

@@ -1,0 +1,65 @@
+"""A table of figures that are already formatted."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from html import escape
+from typing import Literal, NamedTuple
+
+from wcwidth import wcswidth
+
+from gpu_magics.display.blocks import MONOSPACE
+
+_STYLES = {
+    "text": "text-align:left",
+    "number": "text-align:right;white-space:nowrap;font-variant-numeric:tabular-nums",
+    "code": f"text-align:left;white-space:pre-wrap;{MONOSPACE}",
+}
+
+
+class Column(NamedTuple):
+    title: str
+    kind: Literal["text", "number", "code"] = "text"
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Sequence[Column]
+    rows: Sequence[Sequence[str]]
+    heat: Sequence[float] = ()  # 0 to 1 for each row: how strongly it is shaded
+
+    def text(self) -> str:
+        titles = [column.title for column in self.columns]
+        lines = [
+            [_one_line(cell) for cell in row] for row in ([titles, *self.rows] if any(titles) else self.rows)
+        ]
+        widths = [max(map(wcswidth, cells)) for cells in zip(*lines, strict=True)]
+        return "\n".join("  ".join(map(_padded, line, widths, self.columns)).rstrip() for line in lines)
+
+    def html(self) -> str:
+        titles = [column.title for column in self.columns]
+        head = f"<thead><tr>{self._cells('th', titles)}</tr></thead>" if any(titles) else ""
+        body = "".join(
+            f'<tr style="background:rgba(230,159,0,{0.45 * heat:.2f})">{self._cells("td", row)}</tr>'
+            for row, heat in zip(self.rows, self.heat or [0.0] * len(self.rows), strict=True)
+        )
+        table = f'<table style="margin:4px 0;table-layout:auto">{head}<tbody>{body}</tbody></table>'
+        return f'<div style="overflow-x:auto">{table}</div>'
+
+    def _cells(self, tag: str, row: Sequence[str]) -> str:
+        cells = []
+        for cell, column in zip(row, self.columns, strict=True):
+            style = _STYLES["text" if tag == "th" and column.kind == "code" else column.kind]
+            cells.append(
+                f'<{tag} style="{style};padding:2px 12px 2px 4px;max-width:none">{escape(cell)}</{tag}>'
+            )
+        return "".join(cells)
+
+
+def _one_line(cell: str) -> str:
+    """Control characters would break the columns, or steer the terminal."""
+    return cell if cell.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in cell)
+
+
+def _padded(cell: str, width: int, column: Column) -> str:
+    padding = " " * (width - wcswidth(cell))
+    return padding + cell if column.kind == "number" else cell + padding

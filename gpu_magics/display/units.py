@@ -1,0 +1,47 @@
+"""Figures as people read them. None is "unknown", never zero."""
+
+UNKNOWN = "unknown"
+_SIZE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
+_TIME_UNITS = (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9))
+
+
+def size(count: float | None, *, signed: bool = False) -> str:
+    """Bytes in binary units: '512 B', '1.50 GiB', '+20.0 MiB'."""
+    if count is None:
+        return UNKNOWN
+    sign = "-" if count < 0 else "+" if signed and count > 0 else ""
+    value, step = abs(count), 0
+    while value >= 1023.5 and step < len(_SIZE_UNITS) - 1:
+        value, step = value / 1024, step + 1
+    return f"{sign}{figure(value) if step else round(value)} {_SIZE_UNITS[step]}"
+
+
+def duration(seconds: float | None, *, digits: int = 3) -> str:
+    """Seconds in the unit that suits them: '10.0 ms', '2.85 µs'."""
+    if seconds is None:
+        return UNKNOWN
+    if seconds == 0:
+        return "0 s"
+    rounded = abs(float(f"{seconds:.{digits}g}"))
+    unit, scale = next((pair for pair in _TIME_UNITS if rounded >= pair[1]), _TIME_UNITS[-1])
+    return f"{figure(seconds / scale, digits)} {unit}"
+
+
+def figure(value: float, digits: int = 3) -> str:
+    """At least `digits` significant digits of a value from 1 up, with no exponent."""
+    whole_digits = len(str(int(abs(float(f"{value:.{digits}g}")))))
+    return f"{value:,.{max(digits - whole_digits, 0)}f}"
+
+
+def percent(share: float | None) -> str:
+    """A share that is neither nothing nor all never reads 0% or 100%."""
+    if share is None:
+        return UNKNOWN
+    if 0 < share < 0.005:
+        return "<1%"
+    return ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
+
+
+def counted(number: int, noun: str, plural: str = "") -> str:
+    """'1 run', '20,000 launches'."""
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

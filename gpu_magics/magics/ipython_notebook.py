@@ -1,0 +1,65 @@
+"""IPython's answers to what `notebook.Notebook` asks."""
+
+import linecache
+from collections.abc import Mapping, Sequence
+from os.path import commonprefix
+from typing import Any
+
+from gpu_magics.notebook import CellRun, HiddenRoot, Notebook
+
+
+class IPythonNotebook(Notebook):
+    def __init__(self, shell: Any) -> None:
+        super().__init__()
+        self._shell = shell
+        self._outermost: object = None
+        self._bodies: dict[str, int] = {}
+        # Every front end names its cells' files in its own way, but always with one prefix.
+        names = [shell.compile.get_code_name(source, source, number) for number, source in enumerate("ab")]
+        self._cell_prefix = commonprefix(names).rstrip("0123456789")
+
+    def start_cell(self, info: Any) -> None:
+        # A magic such as %%capture runs its body as a cell within the cell, and keeps it out of the history.
+        if self._outermost is None or info.store_history:
+            self._outermost = info
+            self.running = CellRun(self._shell.displayhook.prompt_count, info.raw_cell)
+            self.cell_started.emit(self.running)
+
+    def end_cell(self, result: Any) -> None:
+        if self.running is None or (result is not None and result.info is not self._outermost):
+            return
+        error = None if result is None else result.error_in_exec
+        ended, self.running, self._outermost = self.running._replace(error=error), None, None
+        self.cell_ended.emit(ended)
+
+    def register_body(self, source: str) -> str:
+        """Give the body of a magic a file name under which tracebacks and `inspect` find it."""
+        number = self._shell.displayhook.prompt_count
+        file: str = self._shell.compile.cache(source, number, raw_code=source)
+        self._bodies[file] = number
+        return file
+
+    def is_user_code(self, file: str) -> bool:
+        return file.startswith(self._cell_prefix)
+
+    def cell_number(self, file: str) -> int | None:
+        if file in self._bodies or not self.is_user_code(file):
+            return self._bodies.get(file)
+        source = "".join(linecache.getlines(file)).rstrip()
+        history = self._shell.history_manager.input_hist_parsed
+        return next((n for n in range(len(history) - 1, 0, -1) if history[n].rstrip() == source), None)
+
+    def namespace(self) -> Mapping[str, object]:
+        from gpu_magics.magics import hidden
+
+        return hidden.assigned_variables(self._shell)
+
+    def hidden_roots(self) -> Sequence[HiddenRoot]:
+        from gpu_magics.magics import hidden
+
+        return hidden.roots(self._shell)
+
+    def drop(self, roots: Sequence[HiddenRoot]) -> None:
+        from gpu_magics.magics import hidden
+
+        hidden.drop(self._shell, roots)

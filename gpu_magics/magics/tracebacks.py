@@ -1,0 +1,67 @@
+"""Tracebacks that show the user's frames, and none of the magics' plumbing."""
+
+import linecache
+import sys
+from traceback import walk_tb
+from types import FrameType, TracebackType
+
+from IPython.core.getipython import get_ipython
+
+from gpu_magics import notebook
+from gpu_magics.errors import Explained
+
+_MAGIC_DISPATCH = ("run_code", "run_cell_magic", "run_line_magic")
+_CELL_MAGIC_CALLS = ("get_ipython().run_cell_magic(", "await get_ipython().run_cell_magic(")
+
+
+def came_through_user_code(error: BaseException) -> bool:
+    is_user_code = notebook.current().is_user_code
+    return any(is_user_code(frame.f_code.co_filename) for frame, _ in walk_tb(error.__traceback__))
+
+
+def hide_our_frames(error: BaseException) -> None:
+    """A fault of our own keeps its frames, for the bug report."""
+    if (isinstance(error, Explained) or came_through_user_code(error)) and not hasattr(
+        error, "_render_traceback_"
+    ):
+        # A plain function, so that the error still pickles and is not kept alive by a cycle.
+        vars(error)["_render_traceback_"] = _render_last_error
+
+
+def _render_last_error() -> list[str]:
+    error = sys.last_value  # IPython sets this just before it asks
+    assert error is not None
+    for earlier in filter(None, (error.__cause__, error.__context__)):
+        earlier.__traceback__ = _without_plumbing(earlier.__traceback__)
+    formatter = get_ipython().InteractiveTB  # type: ignore[union-attr]
+    lines: list[str]
+    if traceback := _without_plumbing(error.__traceback__):
+        lines = formatter.structured_traceback(type(error), error, traceback, tb_offset=0)
+    else:
+        lines = formatter.get_exception_only(type(error), error)
+    return lines
+
+
+def _without_plumbing(traceback: TracebackType | None) -> TracebackType | None:
+    entries = []
+    while traceback is not None:
+        entries.append(traceback)
+        traceback = traceback.tb_next
+    kept = None
+    for entry in reversed(entries):
+        if not _is_plumbing(entry.tb_frame, entry.tb_lineno):
+            kept = TracebackType(kept, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return kept
+
+
+def _is_plumbing(frame: FrameType, line: int) -> bool:
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    if package in ("gpu_magics", "contextlib"):
+        return True
+    if package == "IPython":
+        return frame.f_code.co_name in _MAGIC_DISPATCH
+    source = linecache.getline(frame.f_code.co_filename, line)
+    # A line magic at the top level of a cell: the frame below it shows the same line, as it was typed.
+    return source.startswith(
+        (*_CELL_MAGIC_CALLS, "get_ipython().run_line_magic('cuda", "get_ipython().run_line_magic('gpu")
+    )

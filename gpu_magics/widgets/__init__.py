@@ -1,0 +1,1 @@
+"""The live monitor and the array viewer."""

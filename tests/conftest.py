@@ -1,0 +1,55 @@
+import os
+from functools import cache
+
+import pytest
+
+from tests.support.child import run_python
+from tests.support.kernel import Kernel
+
+# The tests share a card with each other, and JAX would take three quarters of it.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail, where a test marked gpu would skip")
+
+
+@cache
+def why_no_gpu():
+    """Asked of CuPy in a child: the product must not decide whether its own tests run."""
+    child = run_python("import cupy; assert cupy.cuda.runtime.getDeviceCount()", check=False)
+    return child.stderr.strip().splitlines()[-1][:120] if child.returncode else None
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and why_no_gpu():
+        pytest.skip(f"needs a GPU: {why_no_gpu()}")
+    if item.get_closest_marker("no_gpu") and not why_no_gpu():
+        pytest.skip("needs a machine without a GPU")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.get_closest_marker("gpu") and item.config.getoption("--require-gpu"):
+        report.outcome, report.longrepr = "failed", f"--require-gpu: {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture
+def fresh_kernel():
+    """A new kernel with the extension loaded, for tests that need a clean process or leave a broken one."""
+    with Kernel() as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def module_kernel():
+    with Kernel() as started:
+        yield started
+
+
+@pytest.fixture
+def kernel(module_kernel):
+    """One kernel for a whole test file, with the extension loaded. Variables carry over between tests."""
+    return module_kernel
