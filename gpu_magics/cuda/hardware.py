@@ -1,0 +1,80 @@
+"""What a device is built of: its processors, its memory system, and the limits on one SM."""
+
+from functools import cache
+from typing import NamedTuple
+
+from gpu_magics.cuda.driver.calls import api, call
+
+# FP32 cores per SM. No call reports this, so it comes from NVIDIA's tables.
+_CAPABILITIES_BY_CORES = {
+    32: [(2, 0)],
+    48: [(2, 1)],
+    192: [(3, 0), (3, 2), (3, 5), (3, 7)],
+    64: [(6, 0), (7, 0), (7, 2), (7, 5), (8, 0)],
+    128: [
+        *[(5, 0), (5, 2), (5, 3), (6, 1), (6, 2), (8, 6), (8, 7), (8, 9), (9, 0)],
+        *[(10, 0), (10, 1), (10, 3), (11, 0), (12, 0), (12, 1)],
+    ],
+}
+
+
+def cores_per_sm(major: int, minor: int) -> int | None:
+    """FP32 cores in one SM of this compute capability; None for a capability that we do not know."""
+    return next((cores for cores, known in _CAPABILITIES_BY_CORES.items() if (major, minor) in known), None)
+
+
+def peak_bandwidth(memory_clock: float | None, bus_width: int | None) -> float | None:
+    """Bytes a second, from a clock in Hz and a width in bits. The bus moves data on both edges."""
+    return 2 * memory_clock * bus_width / 8 if memory_clock and bus_width else None
+
+
+class Hardware(NamedTuple):
+    """Clocks are the highest rated ones, in Hz; sizes are bytes."""
+
+    name: str
+    capability: tuple[int, int]
+    memory: int
+    sms: int
+    clock: float
+    memory_clock: float
+    bus_width: int  # bits
+    l2_size: int
+    integrated: bool
+    warp_size: int
+    threads_per_sm: int
+    blocks_per_sm: int
+    registers_per_sm: int
+    shared_per_sm: int
+    reserved_shared_per_block: int
+
+    @property
+    def peak_bandwidth(self) -> float | None:
+        # An integrated GPU reports its own clock where the memory's belongs.
+        return None if self.integrated else peak_bandwidth(self.memory_clock, self.bus_width)
+
+
+@cache
+def hardware(device: int) -> Hardware:
+    """Asked of the driver, so CUDA must have started. It needs no context."""
+
+    def attribute(name: str) -> int:
+        key = getattr(api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(call("cuDeviceGetAttribute", key, device))
+
+    return Hardware(
+        name=call("cuDeviceGetName", 256, device).partition(b"\0")[0].decode(),
+        capability=(attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")),
+        memory=int(call("cuDeviceTotalMem", device)),
+        sms=attribute("MULTIPROCESSOR_COUNT"),
+        clock=attribute("CLOCK_RATE") * 1e3,
+        memory_clock=attribute("MEMORY_CLOCK_RATE") * 1e3,
+        bus_width=attribute("GLOBAL_MEMORY_BUS_WIDTH"),
+        l2_size=attribute("L2_CACHE_SIZE"),
+        integrated=bool(attribute("INTEGRATED")),
+        warp_size=attribute("WARP_SIZE"),
+        threads_per_sm=attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
+        blocks_per_sm=attribute("MAX_BLOCKS_PER_MULTIPROCESSOR"),
+        registers_per_sm=attribute("MAX_REGISTERS_PER_MULTIPROCESSOR"),
+        shared_per_sm=attribute("MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"),
+        reserved_shared_per_block=attribute("RESERVED_SHARED_MEMORY_PER_BLOCK"),
+    )
