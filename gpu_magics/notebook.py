@@ -11,6 +11,8 @@ from types import FrameType
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 Event = TypeVar("Event")
+FrontEnd = Literal["unknown", "terminal", "batch", "page"]  # batch: nbconvert, papermill
+MimeBundle = dict[str, object]
 
 
 class Place(NamedTuple):
@@ -76,6 +78,14 @@ class Notebook:
 
     def drop(self, roots: Sequence[HiddenRoot]) -> None:
         """Let go of these hidden roots."""
+
+    def front_end(self) -> FrontEnd:
+        return "unknown"
+
+    def show(self, bundle: MimeBundle) -> Callable[[MimeBundle], None]:
+        """Display `bundle`, and return the function that replaces it where it stands."""
+        print(bundle["text/plain"])
+        return lambda replacement: None
 
     def is_user_code(self, file: str) -> bool:
         if file.startswith("<"):

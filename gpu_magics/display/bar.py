@@ -8,6 +8,9 @@ from typing import NamedTuple
 
 from gpu_magics.display import colours
 
+_TRACK = (
+    f"height:14px;max-width:720px;margin:4px 0;border-radius:3px;overflow:hidden;background:{colours.TRACK}"
+)
 _TEXT_WIDTH = 60
 _TEXT_FILLS = "█▒▓░#=+*"
 
@@ -42,8 +45,7 @@ class StackedBar:
             f"{escape(part.label)}</span>"
             for part in self.segments
         )
-        track = f"height:14px;max-width:720px;margin:4px 0;border-radius:3px;overflow:hidden;background:{colours.TRACK}"
-        return f'<div style="{track}">{parts}</div><div style="font-size:90%">{legend}</div>'
+        return f'<div style="{_TRACK}">{parts}</div><div style="font-size:90%">{legend}</div>'
 
     def _shares(self) -> list[float]:
         amounts = [max(part.amount, 0) for part in self.segments]

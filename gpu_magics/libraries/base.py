@@ -37,7 +37,9 @@ class Pool(NamedTuple):
     in_use: int
     cached: int
     plans: int = 0  # the part of `in_use` that is work areas of cached FFT plans
-    preallocation_setting: str = ""  # set when `cached` was taken up front and cannot be given back
+    preallocation_setting: str = ""  # set when `cached` was taken up front: what turns that off
+    releasable: bool = True  # whether `release_caches` can give `cached` back
+    split_known: bool = True  # otherwise only the sum is known, and `in_use` holds it
 
 
 class Level(NamedTuple):
@@ -94,11 +96,11 @@ class Library:
 
     # Pools
 
-    def pools(self, contexts: Sequence[Context], arrays: Iterable[Any] = ()) -> list[Pool]:
-        """Its pools in these active contexts. `arrays` of its own lead to pools that are not the default."""
+    def pools(self, contexts: Sequence[Context]) -> list[Pool]:
+        """Its pools in these active contexts, with any that `facts` or `members` has come across."""
         return []
 
-    def release_caches(self, contexts: Sequence[Context], arrays: Iterable[Any] = ()) -> None:
+    def release_caches(self, contexts: Sequence[Context]) -> None:
         """Give cached plans, then cached blocks, back to the driver. This may sync: pass the gate first."""
 
     def peak_meter(self, *, may_reset: bool) -> PeakMeter | None:

@@ -38,7 +38,7 @@ class Flags(argparse.ArgumentParser):
         raise UsageError(f"{self.prog}: {message}")
 
     def split(self, line: str, expand: Callable[[str], str], *, code: bool) -> tuple[argparse.Namespace, str]:
-        """The flags, and the rest: with `code` the untouched text after the flags, otherwise the other words."""
+        """The flags and the rest: with `code` the untouched text after them, otherwise the other words."""
         flags: list[str] = []
         others: list[str] = []
         words = list(_WORD.finditer(line))

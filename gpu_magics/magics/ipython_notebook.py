@@ -1,11 +1,13 @@
 """IPython's answers to what `notebook.Notebook` asks."""
 
 import linecache
-from collections.abc import Mapping, Sequence
-from os.path import commonprefix
+from collections.abc import Callable, Mapping, Sequence
+from itertools import takewhile
 from typing import Any
 
-from gpu_magics.notebook import CellRun, HiddenRoot, Notebook
+from IPython.display import display
+
+from gpu_magics.notebook import CellRun, FrontEnd, HiddenRoot, MimeBundle, Notebook
 
 
 class IPythonNotebook(Notebook):
@@ -16,7 +18,8 @@ class IPythonNotebook(Notebook):
         self._bodies: dict[str, int] = {}
         # Every front end names its cells' files in its own way, but always with one prefix.
         names = [shell.compile.get_code_name(source, source, number) for number, source in enumerate("ab")]
-        self._cell_prefix = commonprefix(names).rstrip("0123456789")
+        shared = takewhile(lambda letters: letters[0] == letters[1], zip(*names, strict=False))
+        self._cell_prefix = "".join(letter for letter, _ in shared).rstrip("0123456789")
 
     def start_cell(self, info: Any) -> None:
         # A magic such as %%capture runs its body as a cell within the cell, and keeps it out of the history.
@@ -38,6 +41,17 @@ class IPythonNotebook(Notebook):
         file: str = self._shell.compile.cache(source, number, raw_code=source)
         self._bodies[file] = number
         return file
+
+    def front_end(self) -> FrontEnd:
+        kernel = getattr(self._shell, "kernel", None)
+        if kernel is None:
+            return "terminal"
+        # Only a front end with a person at it offers to answer input().
+        return "page" if getattr(kernel, "_allow_stdin", True) else "batch"
+
+    def show(self, bundle: MimeBundle) -> Callable[[MimeBundle], None]:
+        handle = display(bundle, raw=True, display_id=True)
+        return lambda replacement: handle.update(replacement, raw=True)
 
     def is_user_code(self, file: str) -> bool:
         return file.startswith(self._cell_prefix)

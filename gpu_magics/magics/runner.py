@@ -1,4 +1,4 @@
-"""The one cell runner. Code under a magic runs as it would without: same variables, value and line numbers."""
+"""The one cell runner. Code under a magic keeps its variables, its value and its line numbers."""
 
 import ast
 import inspect
@@ -48,7 +48,7 @@ class Code:
 def compile_code(
     shell: Any, notebook: IPythonNotebook, text: str, first_line: int, local_ns: dict[str, Any] | None = None
 ) -> Code:
-    """Compile `text`, which starts on `first_line` of its cell. `local_ns` is a calling function's variables."""
+    """Compile `text`, which starts on `first_line` of its cell. `local_ns` is a calling function's."""
     source = _python(shell, text, first_line)
     file = notebook.register_body(source)
     tree = shell.transform_ast(shell.compile.ast_parse(source, filename=file))

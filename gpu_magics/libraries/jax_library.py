@@ -1,0 +1,135 @@
+"""JAX. Nearly every public call starts its backends, so we look only at those that are running."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import jax
+import numpy as np
+from jax._src import xla_bridge
+from numpy.typing import NDArray
+
+from gpu_magics.cuda.driver.contexts import Context
+from gpu_magics.errors import BadType, BadValue
+from gpu_magics.libraries.base import Allocation, ArrayFacts, DeviceBuffer, Library, PeakMeter, Pool
+from gpu_magics.libraries.numpy_library import decodable, dtype_name, widened
+from gpu_magics.libraries.peaks import CounterMeter, Counters, SharedCounter
+
+_NAME = "JAX"
+_BLOCK = 256  # the allocator rounds every request up to this
+_PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
+
+
+def _backends() -> list[Any]:
+    return list(xla_bridge._backends.values())
+
+
+def _statistics() -> dict[int, dict[str, int]]:
+    devices = [
+        device for backend in _backends() if backend.platform == "gpu" for device in backend.local_devices()
+    ]
+    return {device.local_hardware_id: each for device in devices if (each := device.memory_stats())}
+
+
+def _counters(reset: bool) -> dict[int, Counters]:
+    # Its peak cannot be reset, and it counts allocations but not their bytes: take each as any size at all.
+    return {
+        device: Counters(each["bytes_in_use"], each["peak_bytes_in_use"], each["num_allocs"] << 64)
+        for device, each in _statistics().items()
+    }
+
+
+_counter = SharedCounter(_counters)
+
+
+def _is_key(array: Any) -> bool:
+    return bool(jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key))
+
+
+def _is_on_gpu(shard: Any) -> bool:
+    return bool(shard.device.platform == "gpu" and "host" not in (shard.sharding.memory_kind or ""))
+
+
+def _allocation(shard: Any) -> Allocation:
+    address, size = shard.unsafe_buffer_pointer(), shard.on_device_size_in_bytes()
+    if not _is_on_gpu(shard):
+        return Allocation(None, address, size)
+    return Allocation(shard.device.local_hardware_id, address, -(-size // _BLOCK) * _BLOCK, _NAME)
+
+
+def _shards(array: Any) -> list[Any]:
+    if isinstance(array.sharding, jax.sharding.SingleDeviceSharding):
+        return [array]
+    return [shard.data for shard in array.addressable_shards]
+
+
+def _require_values(array: Any) -> None:
+    if isinstance(array, jax.core.Tracer):
+        raise BadType(
+            "a JAX tracer has no values yet; return it from the jitted function, or use jax.debug.callback"
+        )
+    if array.is_deleted():
+        raise BadValue("this JAX array was deleted or donated, and has no values any more")
+    if _is_key(array):
+        raise BadType("a JAX random key is opaque; pass jax.random.key_data(key)")
+
+
+class Jax(Library):
+    name = _NAME
+
+    def array_types(self) -> tuple[type, ...]:
+        return (jax.Array, jax.core.Tracer)
+
+    def facts(self, array: Any) -> ArrayFacts:
+        allocations: tuple[Allocation, ...] = ()
+        if not isinstance(array, jax.core.Tracer) and not array.is_deleted() and array.size:
+            stored = array if isinstance(array.dtype, np.dtype) else array._base_array
+            with suppress(jax.errors.JaxRuntimeError):  # the result of a computation that failed
+                allocations = tuple(map(_allocation, _shards(stored)))
+        return ArrayFacts(tuple(array.shape), dtype_name(array.dtype), allocations)
+
+    def pools(self, contexts: Sequence[Context]) -> list[Pool]:
+        preallocates = os.environ.get(_PREALLOCATE, "true").lower() not in ("false", "0")
+        setting = f"{_PREALLOCATE}=false" if preallocates else ""
+        pools = []
+        for device, each in _statistics().items():
+            in_use = each["bytes_in_use"]
+            if taken := max(each.get("pool_bytes", 0), in_use):
+                pools.append(Pool(device, _NAME, in_use, taken - in_use, 0, setting, releasable=False))
+        return pools
+
+    def peak_meter(self, *, may_reset: bool) -> PeakMeter:
+        return CounterMeter(_counter, reset=False)
+
+    def is_out_of_memory(self, error: BaseException) -> bool:
+        return isinstance(error, (jax.errors.JaxRuntimeError, ValueError)) and "RESOURCE_EXHAUSTED" in str(
+            error
+        )
+
+    def wait_for_dispatch(self) -> None:
+        for backend in _backends():
+            for array in backend.live_arrays():
+                # A computation's failure is for the user's own code to meet, when it reads the result.
+                with suppress(RuntimeError, ValueError):
+                    array.block_until_ready()
+
+    def device_buffer(self, array: Any) -> DeviceBuffer | None:
+        _require_values(array)
+        shards = _shards(array)
+        packed = jax.dtypes.itemsize_bits(array.dtype) < 8
+        if packed or not array.is_fully_replicated or not _is_on_gpu(shards[0]):
+            return None
+        shard = shards[0].block_until_ready()
+        strides, step = [0] * shard.ndim, shard.dtype.itemsize
+        for axis in reversed(shard.format.layout.major_to_minor):
+            strides[axis], step = step, step * shard.shape[axis]
+        address, device = shard.unsafe_buffer_pointer(), shard.device.local_hardware_id
+        return decodable(DeviceBuffer(address, shard.shape, tuple(strides), shard.dtype, device, shard))
+
+    def host_copy(self, array: Any) -> NDArray[Any]:
+        _require_values(array)
+        return widened(np.asarray(array), copy=True)
+
+
+LIBRARY = Jax()

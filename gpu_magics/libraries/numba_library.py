@@ -1,0 +1,86 @@
+"""Numba. It has no pool, but puts off freeing until enough has piled up, which we count as cached."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from numba.cuda.cudadrv import devicearray, driver
+from numpy.typing import NDArray
+
+from gpu_magics.cuda.driver.contexts import Context
+from gpu_magics.libraries import library_of
+from gpu_magics.libraries.base import Allocation, ArrayFacts, DeviceBuffer, Library, Pool
+from gpu_magics.libraries.numpy_library import dtype_name
+
+_NAME = "Numba"
+_ALLOCATION_FAILED = 2
+
+
+def _managers() -> dict[int, Any]:
+    """Numba's own memory manager on each device that it has used. A plug-in, such as RMM, counts for itself."""
+    devices = list(vars(driver.driver).get("devices", {}).values())
+    managers = {
+        device.id: device.primary_context.memory_manager for device in devices if device.primary_context
+    }
+    return {
+        int(device): each for device, each in managers.items() if type(each) is driver.NumbaCUDAMemoryManager
+    }
+
+
+def _address(pointer: Any) -> int:
+    return int(pointer.device_ctypes_pointer.value or 0)
+
+
+class Numba(Library):
+    name = _NAME
+
+    def array_types(self) -> tuple[type, ...]:
+        return (devicearray.DeviceNDArrayBase,)
+
+    def facts(self, array: Any) -> ArrayFacts:
+        return ArrayFacts(tuple(array.shape), dtype_name(array.dtype), self._allocations(array.gpu_data))
+
+    def _allocations(self, pointer: Any) -> tuple[Allocation, ...]:
+        try:
+            block = pointer._mem if issubclass(type(pointer), driver.OwnedPointer) else pointer
+            if lender := library_of(type(block._owner)):
+                return lender.facts(block._owner).allocations
+            device: int | None = int(block.context.device.id)
+            kind = block.__class__  # `block` is a weak proxy
+        except ReferenceError:  # after numba.cuda.close()
+            return ()
+        if kind is driver.MappedMemory:
+            device = None
+        pool = _NAME if kind is driver.AutoFreePointer else ""
+        return (Allocation(device, _address(block), block.size, pool),) if block.size else ()
+
+    def pools(self, contexts: Sequence[Context]) -> list[Pool]:
+        pools = []
+        for device, manager in _managers().items():
+            blocks = list(manager.allocations.values())
+            in_use = sum(block.size for block in blocks if type(block) is driver.AutoFreePointer)
+            if in_use or manager.deallocations._size:
+                pools.append(Pool(device, _NAME, in_use, manager.deallocations._size))
+        return pools
+
+    def release_caches(self, contexts: Sequence[Context]) -> None:
+        managers = _managers()
+        for context in contexts:
+            if context.device in managers:
+                with context:
+                    managers[context.device].deallocations.clear()
+
+    def is_out_of_memory(self, error: BaseException) -> bool:
+        return isinstance(error, driver.CudaAPIError) and error.code == _ALLOCATION_FAILED
+
+    def device_buffer(self, array: Any) -> DeviceBuffer | None:
+        device = int(array.gpu_data.context.device.id)
+        return DeviceBuffer(
+            _address(array), tuple(array.shape), tuple(array.strides), array.dtype, device, array
+        )
+
+    def host_copy(self, array: Any) -> NDArray[Any]:
+        copy: NDArray[Any] = array.copy_to_host()
+        return copy
+
+
+LIBRARY = Numba()

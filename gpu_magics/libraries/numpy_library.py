@@ -1,0 +1,71 @@
+"""NumPy, and the narrow number types that ml_dtypes adds to it for JAX and CuPy."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpu_magics.libraries.base import Allocation, ArrayFacts, DeviceBuffer, Library
+
+dtype_name = cache(str)  # str(dtype) takes microseconds, and a report asks once for each array
+
+
+def wider_dtype(dtype: np.dtype[Any]) -> np.dtype[Any] | None:
+    """For an ml_dtypes type, the NumPy type that holds all its values exactly."""
+    if dtype.type.__module__ != "ml_dtypes":
+        return None
+    kinds = {"uint": "u1", "int": "i1", "complex": "c8", "bcomplex": "c8"}
+    return np.dtype(kinds.get(dtype.name.rstrip("0123456789"), "f4"))
+
+
+@cache
+def _value_table(dtype: np.dtype[Any]) -> NDArray[Any]:
+    with np.errstate(invalid="ignore"):  # the table holds signalling NaNs too
+        return (
+            np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}").view(dtype).astype(wider_dtype(dtype))
+        )
+
+
+def decodable(buffer: DeviceBuffer) -> DeviceBuffer | None:
+    """`buffer` with an ml_dtypes type replaced by bit patterns and their values."""
+    if wider_dtype(buffer.dtype) is None:
+        return buffer
+    if buffer.dtype.itemsize > 2:
+        return None
+    return buffer._replace(dtype=np.dtype(f"u{buffer.dtype.itemsize}"), values=_value_table(buffer.dtype))
+
+
+def widened(array: NDArray[Any], *, copy: bool) -> NDArray[Any]:
+    return array.astype(wider_dtype(array.dtype) or array.dtype, copy=copy)
+
+
+def _plain(array: NDArray[Any]) -> NDArray[Any]:
+    """A subclass may override any attribute; a view as the base class runs none of its code."""
+    return array if type(array) is np.ndarray else np.ndarray.view(array, np.ndarray)
+
+
+class NumPy(Library):
+    name = "NumPy"
+
+    def array_types(self) -> tuple[type, ...]:
+        return (np.ndarray,)
+
+    def facts(self, array: Any) -> ArrayFacts:
+        root = array = _plain(array)
+        while issubclass(type(base := np.ndarray.base.__get__(root)), np.ndarray):  # type: ignore[attr-defined]
+            root = base
+        root = _plain(root)
+        if root.flags.forc:
+            address, size = root.__array_interface__["data"][0], root.nbytes
+        else:  # as_strided and the like, whose nbytes counts an element each time it repeats
+            address, end = np.lib.array_utils.byte_bounds(root)
+            size = end - address
+        allocations = (Allocation(None, address, size),) if root.size and size else ()
+        return ArrayFacts(array.shape, dtype_name(array.dtype), allocations)
+
+    def host_copy(self, array: Any) -> NDArray[Any]:
+        return widened(array if np.ma.isMaskedArray(array) else _plain(array), copy=True)
+
+
+LIBRARY = NumPy()

@@ -1,0 +1,66 @@
+"""Peak meters for allocators that keep one peak counter, which all meters must share."""
+
+import threading
+from collections.abc import Callable
+from typing import NamedTuple
+
+from gpu_magics.libraries.base import Level, PeakMeter
+
+
+class Counters(NamedTuple):
+    in_use: int
+    peak: int  # since the allocator started, or since the last reset
+    allocated: int | None = None  # all bytes ever handed out, where the allocator counts them
+
+
+def level_between(before: Counters, after: Counters) -> Level:
+    """The highest use between two readings, as far as the counters prove it."""
+    seen = max(before.in_use, after.in_use)
+    if after.peak > before.peak:
+        return Level(after.in_use, max(seen, after.peak), exact=True)
+    if after.peak < before.peak:  # someone else reset the counter, and what it held is lost
+        return Level(after.in_use, max(seen, after.peak), exact=False)
+    ceiling = after.peak
+    if before.allocated is not None and after.allocated is not None:
+        ceiling = min(ceiling, before.in_use + after.allocated - before.allocated)
+    return Level(after.in_use, seen, exact=ceiling <= seen)
+
+
+class SharedCounter:
+    """`read(reset)` gives each device's counters, and with `reset` then lowers each peak to what is in use."""
+
+    def __init__(self, read: Callable[[bool], dict[int, Counters]]) -> None:
+        self._read = read
+        self._last: dict[int, Counters] = {}
+        self._lock = threading.Lock()
+        self.meters: list[CounterMeter] = []
+
+    def poll(self, *, reset: bool) -> None:
+        """Tell every open meter of the interval that ends now, before a reset wipes it out."""
+        with self._lock:
+            for device, now in self._read(reset).items():
+                level = level_between(self._last.get(device, Counters(0, 0, 0)), now)
+                self._last[device] = now._replace(peak=now.in_use) if reset else now
+                for meter in self.meters:
+                    earlier = meter.levels.get(device, level)
+                    meter.levels[device] = Level(
+                        level.in_use, max(level.peak, earlier.peak), level.exact and earlier.exact
+                    )
+
+
+class CounterMeter(PeakMeter):
+    def __init__(self, counter: SharedCounter, *, reset: bool) -> None:
+        self._counter = counter
+        self._reset = reset
+        self.levels: dict[int, Level] = {}
+        counter.poll(reset=reset)
+        counter.meters.append(self)
+
+    def read(self) -> dict[int, Level]:
+        self._counter.poll(reset=self._reset)
+        levels, self.levels = self.levels, {}
+        return levels
+
+    def close(self) -> None:
+        if self in self._counter.meters:
+            self._counter.meters.remove(self)

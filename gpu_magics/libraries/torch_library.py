@@ -1,0 +1,228 @@
+"""PyTorch: tensors, modules and optimizers, and its caching allocator."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from gpu_magics.cuda.driver.contexts import Context
+from gpu_magics.errors import BadType
+from gpu_magics.libraries.base import Allocation, ArrayFacts, DeviceBuffer, Library, PeakMeter, Pool
+from gpu_magics.libraries.peaks import CounterMeter, Counters, SharedCounter
+
+_NAME = "PyTorch"
+_BLOCK = 512  # the allocator rounds every request up to this
+_SPARSE_PARTS = {
+    torch.sparse_coo: ("_indices", "_values"),
+    **dict.fromkeys((torch.sparse_csr, torch.sparse_bsr), ("crow_indices", "col_indices", "values")),
+    **dict.fromkeys((torch.sparse_csc, torch.sparse_bsc), ("ccol_indices", "row_indices", "values")),
+}
+_MODULE_TABLES = ("_parameters", "_buffers", "_modules")
+
+# A subclass may override any attribute or method, so they are reached through the base class.
+_Tensor = torch.Tensor
+_shape, _dtype, _device, _layout, _grad, _grad_fn, _retains_grad, _is_nested = (
+    getattr(_Tensor, name).__get__
+    for name in ("shape", "dtype", "device", "layout", "grad", "grad_fn", "retains_grad", "is_nested")
+)
+
+
+@cache
+def _dtype_name(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def _is_wrapper(tensor: Any) -> bool:
+    """A DTensor, a fake tensor or the like: its own Python code answers for it, and it has no storage."""
+    return type(tensor).__torch_dispatch__ is not _Tensor.__torch_dispatch__
+
+
+def _allocations(tensor: Any) -> tuple[Allocation, ...]:
+    device = _device(tensor)
+    if parts := _SPARSE_PARTS.get(_layout(tensor)):
+        return sum((_allocations(getattr(_Tensor, part)(_Tensor.detach(tensor))) for part in parts), ())
+    try:
+        storage = _Tensor.untyped_storage(tensor)
+        address, size = storage.data_ptr(), storage.nbytes()
+    except RuntimeError:  # mkldnn and vmap's tensors have none
+        return ()
+    if not address or not size or device.type not in ("cuda", "cpu"):
+        return ()
+    if device.type == "cpu":
+        return (Allocation(None, address, size),)
+    if not storage.resizable():  # borrowed from another library
+        return (Allocation(device.index, address, size),)
+    return (Allocation(device.index, address, -(-size // _BLOCK) * _BLOCK, _NAME),)
+
+
+def _module_members(module: Any, attributes: dict[str, Any]) -> Iterator[tuple[str, object]]:
+    nn = torch.nn
+    numbered = issubclass(type(module), (nn.Sequential, nn.ModuleList, nn.ParameterList))
+    keyed = issubclass(type(module), (nn.ModuleDict, nn.ParameterDict))
+    for table in _MODULE_TABLES:
+        for position, (name, value) in enumerate(attributes.get(table, {}).items()):
+            if numbered and name == str(position):
+                yield f"[{name}]", value
+            elif name.isidentifier() and not keyed:
+                yield f".{name}", value
+            else:
+                yield f"{'' if keyed else '.' + table}[{json.dumps(name, ensure_ascii=False)}]", value
+
+
+def _optimizer_members(attributes: dict[str, Any]) -> Iterator[tuple[str, object]]:
+    # Its state is keyed by tensor, which cannot be typed; state_dict() gives the same tensors by number.
+    state = {id(parameter): entry for parameter, entry in attributes.get("state", {}).items()}
+    parameters = (parameter for group in attributes.get("param_groups", ()) for parameter in group["params"])
+    for number, parameter in enumerate(parameters):
+        if id(parameter) in state:
+            yield f'.state_dict()["state"][{number}]', state[id(parameter)]
+
+
+def _statistics() -> dict[int, Any]:
+    devices = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    try:
+        statistics = {device: torch.cuda.memory_stats_as_nested_dict(device) for device in devices}
+    except RuntimeError:  # a pluggable allocator keeps none
+        return {}
+    return {device: each for device, each in statistics.items() if each["reserved_bytes"]["all"]["peak"]}
+
+
+def _counters(reset: bool) -> dict[int, Counters]:
+    counters = {}
+    for device, statistics in _statistics().items():
+        allocated = statistics["allocated_bytes"]["all"]
+        counters[device] = Counters(allocated["current"], allocated["peak"], allocated["allocated"] or None)
+        if reset:
+            torch.cuda.reset_peak_memory_stats(device)
+    return counters
+
+
+_counter = SharedCounter(_counters)
+
+
+@cache
+def _storage_form(dtype: Any) -> tuple[np.dtype[Any], NDArray[Any] | None] | None:
+    """How NumPy can hold `dtype`: as it is, or as bit patterns with a table of their values."""
+    if hasattr(np, name := _dtype_name(dtype)):
+        return np.dtype(name), None
+    if not dtype.is_floating_point or name.endswith("_x2"):
+        return None
+    bits = np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}")
+    return bits.dtype, torch.from_numpy(bits).view(dtype).float().numpy()
+
+
+class PyTorch(Library):
+    name = _NAME
+
+    def array_types(self) -> tuple[type, ...]:
+        return (_Tensor,)
+
+    def facts(self, array: Any) -> ArrayFacts:
+        with torch._C.DisableTorchFunction():
+            if _is_wrapper(array):
+                return ArrayFacts((), _dtype_name(_dtype(array)), ())
+            shape = () if _is_nested(array) else tuple(_shape(array))
+            return ArrayFacts(
+                shape, _dtype_name(_dtype(array)), _allocations(array), _grad_fn(array) is not None
+            )
+
+    def container_types(self) -> tuple[type, ...]:
+        return (_Tensor, torch.nn.Module, torch.optim.Optimizer)
+
+    def members(self, container: Any) -> Iterable[tuple[str, object]]:
+        members: list[tuple[str, object]] = []
+        attributes = object.__getattribute__(container, "__dict__")
+        if issubclass(type(container), _Tensor):
+            with torch._C.DisableTorchFunction():
+                if (_grad_fn(container) is None or _retains_grad(container)) and _grad(container) is not None:
+                    members.append((".grad", _grad(container)))
+            covered: tuple[str, ...] = ()
+        elif issubclass(type(container), torch.nn.Module):
+            members += _module_members(container, attributes)
+            covered = _MODULE_TABLES
+        else:
+            members += _optimizer_members(attributes)
+            covered = ("state",)
+        others = ((f".{name}", value) for name, value in attributes.items() if name not in covered)
+        return [*members, *(member for member in others if not member[0].endswith("_hooks"))]
+
+    def pools(self, contexts: Sequence[Context]) -> list[Pool]:
+        pools = []
+        for device, statistics in _statistics().items():
+            in_use, taken = (
+                statistics[f"{kind}_bytes"]["all"]["current"] for kind in ("allocated", "reserved")
+            )
+            if taken:
+                pools.append(Pool(device, _NAME, in_use, taken - in_use))
+        return pools
+
+    def release_caches(self, contexts: Sequence[Context]) -> None:
+        # cuBLAS's work area stays: a captured graph may still point into it.
+        devices = _statistics()
+        for context in contexts:
+            if context.device in devices:
+                with context:
+                    torch.backends.cuda.cufft_plan_cache[context.device].clear()
+                    torch.cuda.empty_cache()
+
+    def peak_meter(self, *, may_reset: bool) -> PeakMeter:
+        return CounterMeter(_counter, reset=may_reset)
+
+    def is_out_of_memory(self, error: BaseException) -> bool:
+        from_cuda = isinstance(error, RuntimeError) and str(error).startswith("CUDA error: out of memory")
+        return from_cuda or isinstance(error, torch.cuda.OutOfMemoryError)
+
+    def current_streams(self, context: Context) -> Iterable[int]:
+        return (torch._C._cuda_getCurrentRawStream(context.device),) if torch.cuda.is_initialized() else ()
+
+    def device_buffer(self, array: Any) -> DeviceBuffer | None:
+        dense = array.is_cuda and array.layout == torch.strided and not array.is_nested
+        if not dense or _is_wrapper(array) or (form := _storage_form(array.dtype)) is None:
+            return None
+        if array.is_conj() or array.is_neg():  # the memory does not hold the values that the tensor shows
+            array = array.detach().resolve_conj().resolve_neg()
+        dtype, values = form
+        strides = tuple(step * dtype.itemsize for step in array.stride())
+        return DeviceBuffer(
+            array.data_ptr(), tuple(array.shape), strides, dtype, array.device.index, array, values
+        )
+
+    def host_copy(self, array: Any) -> NDArray[Any]:
+        if array.is_meta or array.is_nested or _is_wrapper(array):
+            kind = (
+                "meta tensor"
+                if array.is_meta
+                else "nested tensor"
+                if array.is_nested
+                else type(array).__name__
+            )
+            raise BadType(f"a {kind} has no dense values of its own; pass a plain tensor")
+        tensor = array.detach().to("cpu", copy=True)
+        if tensor.is_quantized:
+            tensor = tensor.dequantize()
+        elif tensor.dtype == torch.complex32:
+            tensor = tensor.to(torch.complex64)
+        if (form := _storage_form(tensor.dtype)) is None:
+            raise BadType(
+                f"{array.dtype} packs its values in a way that NumPy cannot; view it as torch.uint8"
+            )
+        copy: NDArray[Any] = (tensor if form[1] is None else tensor.float()).to_dense().numpy(force=True)
+        return copy
+
+    def table(self, array: Any) -> Mapping[str, NDArray[Any]] | None:
+        if array.layout not in _SPARSE_PARTS:
+            return None
+        entries = array.detach().cpu().to_sparse_coo().coalesce()
+        values = self.host_copy(entries.values())
+        # Each entry of a hybrid tensor is a dense block, whose elements get a row each.
+        entry, *within = np.indices(values.shape).reshape(values.ndim, -1)
+        indices = [*entries.indices().numpy()[:, entry], *within]
+        names = ("row", "column") if array.ndim == 2 else [f"axis_{axis}" for axis in range(array.ndim)]
+        return {**dict(zip(names, indices, strict=True)), "value": values.reshape(-1)}
+
+
+LIBRARY = PyTorch()
