@@ -116,8 +116,9 @@ class Library:
         """The streams on which this thread would launch in `context`, which is current."""
         return ()
 
-    def wait_for_dispatch(self) -> None:
-        """Wait for work that the library has accepted but may not have handed to CUDA yet."""
+    def wait_for_dispatch(self) -> bool:
+        """Wait for work that it has accepted but may not have handed to CUDA. Return whether it had any."""
+        return False
 
     # Copying
 

@@ -107,12 +107,16 @@ class Jax(Library):
             error
         )
 
-    def wait_for_dispatch(self) -> None:
+    def wait_for_dispatch(self) -> bool:
+        waited = False
         for backend in _backends():
             for array in backend.live_arrays():
                 # A computation's failure is for the user's own code to meet, when it reads the result.
                 with suppress(RuntimeError, ValueError):
-                    array.block_until_ready()
+                    if not array.is_ready():
+                        waited = True
+                        array.block_until_ready()
+        return waited
 
     def device_buffer(self, array: Any) -> DeviceBuffer | None:
         _require_values(array)
