@@ -1,0 +1,72 @@
+"""What `compare` found, and how it looks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import prod
+
+import pandas as pd
+
+from gpu_magics.display import units
+from gpu_magics.display.blocks import Block, Displayable, Headline, Note
+from gpu_magics.display.table import Column, Table
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Comparison(Displayable):
+    """True when every element is close.
+
+    `max_abs` and `max_rel` are over the places where both values are finite, and None where there are none;
+    `max_rel` also leaves out those where zero is expected. `worst` has the mismatches that differ most, by
+    index, with NaN and inf first.
+    """
+
+    shape: tuple[int, ...]
+    mismatches: int
+    nonfinite: int  # the mismatches in which one side or both are NaN or inf
+    max_abs: float | None
+    max_rel: float | None
+    rtol: float
+    atol: float
+    worst: pd.DataFrame  # actual, expected, abs_diff, rel_diff
+    basis: str = ""  # where the default tolerances came from
+    hint: str = ""
+
+    def __bool__(self) -> bool:
+        return not self.mismatches
+
+    def _blocks(self) -> Iterator[Block]:
+        size = prod(self.shape)
+        largest = ""
+        if self.max_abs:
+            relative = "" if self.max_rel is None else f", relative {self.max_rel:.3g}"
+            largest = f"Largest difference {self.max_abs:.3g}{relative}."
+        if self:
+            verdict = "Close" if self.max_abs else "Equal"
+            yield Headline(f"{verdict}: all {size:,} values." if size > 1 else f"{verdict}.", largest, "good")
+        else:
+            answer = f"Not close: {self.mismatches:,} of {units.counted(size, 'value')}"
+            share = f" ({units.percent(self.mismatches / size)})."
+            nonfinite = f"{self.nonfinite:,} with NaN or inf. " if self.nonfinite else ""
+            yield Headline(answer + share, f"{nonfinite}{largest}".strip(), "bad")
+            yield self._worst_table()
+        rule = (
+            f"`|actual - expected| <= atol + rtol * |expected|`, rtol={self.rtol:.3g}, atol={self.atol:.3g}"
+        )
+        yield Note(f"Tolerance: {rule}{f' ({self.basis})' if self.basis else ''}.")
+        if self.hint:
+            yield Note(self.hint, "warning")
+
+    def _worst_table(self) -> Table:
+        titles = ("actual", "expected", "difference", "relative")
+        columns = [self.worst[name].to_numpy() for name in self.worst.columns]
+        rows = [
+            [
+                str(list(index) if isinstance(index, tuple) else [index]),
+                str(a),
+                str(e),
+                f"{diff:.3g}",
+                f"{rel:.3g}",
+            ]
+            for index, a, e, diff, rel in zip(self.worst.index, *columns, strict=True)
+        ]
+        return Table([Column("index", "code"), *(Column(title, "number") for title in titles)], rows)

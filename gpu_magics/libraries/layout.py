@@ -1,0 +1,74 @@
+"""Arithmetic on the shape and strides of a DeviceBuffer."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from gpu_magics.libraries.base import DeviceBuffer
+
+
+def value_dtype(buffer: DeviceBuffer) -> np.dtype[Any]:
+    return buffer.dtype if buffer.values is None else buffer.values.dtype
+
+
+def contiguous_steps(shape: tuple[int, ...]) -> list[int]:
+    """C order's strides, in elements."""
+    return [prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def memory_order(strides: tuple[int, ...]) -> list[int]:
+    """The axes from the slowest to the fastest."""
+    return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
+
+
+def byte_range(buffer: DeviceBuffer) -> tuple[int, int]:
+    """The lowest address that holds an element, and the bytes from there to the end of the highest."""
+    reaches = [(length - 1) * stride for length, stride in zip(buffer.shape, buffer.strides, strict=True)]
+    lowest = buffer.address + sum(min(reach, 0) for reach in reaches)
+    return lowest, sum(map(abs, reaches)) + buffer.dtype.itemsize
+
+
+def forwards(buffer: DeviceBuffer) -> DeviceBuffer:
+    """The same elements in the order of their addresses."""
+    axes = memory_order(buffer.strides)
+    shape, strides = tuple(buffer.shape[a] for a in axes), tuple(abs(buffer.strides[a]) for a in axes)
+    return buffer._replace(address=byte_range(buffer)[0], shape=shape, strides=strides)
+
+
+def joined(buffer: DeviceBuffer) -> DeviceBuffer:
+    """The same elements in the same order, on as few axes as that allows, and on one at least."""
+    axes: list[tuple[int, int]] = []
+    for length, stride in zip(buffer.shape, buffer.strides, strict=True):
+        if axes and axes[-1][1] == length * stride:
+            axes[-1] = (axes[-1][0] * length, stride)
+        elif length > 1:
+            axes.append((length, stride))
+    shape, strides = zip(*axes or [(1, 0)], strict=True)
+    return buffer._replace(shape=shape, strides=strides)
+
+
+def sliced(buffer: DeviceBuffer, key: tuple[int | slice, ...]) -> DeviceBuffer:
+    """As `array[key]`, with an entry for every axis."""
+    address, shape, strides = buffer.address, [], []
+    for entry, length, stride in zip(key, buffer.shape, buffer.strides, strict=True):
+        chosen = range(length)[entry]
+        if isinstance(chosen, range):
+            shape.append(len(chosen))
+            strides.append(stride * chosen.step)
+            chosen = chosen.start
+        address += chosen * stride
+    return buffer._replace(address=address, shape=tuple(shape), strides=tuple(strides))
+
+
+def field(buffer: DeviceBuffer, name: str) -> DeviceBuffer:
+    """As `array[name]`: a field that is an array itself adds its axes at the end."""
+    assert buffer.dtype.fields
+    dtype, offset = buffer.dtype.fields[name][:2]
+    within = np.empty((), dtype)
+    return buffer._replace(
+        address=buffer.address + offset,
+        shape=buffer.shape + within.shape,
+        strides=buffer.strides + within.strides,
+        dtype=within.dtype,
+    )
