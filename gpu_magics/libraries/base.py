@@ -120,6 +120,10 @@ class Library:
         """Wait for work that it has accepted but may not have handed to CUDA. Return whether it had any."""
         return False
 
+    def wait_unaided(self, array: Any) -> bool:
+        """Without the CUDA extra: wait for the array's device. During a capture, return False instead."""
+        return True
+
     # Copying
 
     def device_buffer(self, array: Any) -> DeviceBuffer | None:
@@ -130,6 +134,9 @@ class Library:
         """An independent, exact copy by the library's own means. Types that NumPy lacks are widened."""
         raise NotImplementedError
 
-    def table(self, array: Any) -> pd.DataFrame | Mapping[str, NDArray[Any]] | None:
-        """Host columns of what is not a dense array: a sparse array's entries, a data frame."""
-        return None
+    def is_table(self, array: Any) -> bool:
+        """Whether it is a sparse array or a data frame, which `table` copies in place of `host_copy`."""
+        return False
+
+    def table(self, array: Any) -> pd.DataFrame | Mapping[str, NDArray[Any]]:
+        raise NotImplementedError

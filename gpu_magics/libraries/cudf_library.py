@@ -45,6 +45,9 @@ class Cudf(Library):
         dtype = "" if issubclass(type(array), (cudf.DataFrame, cudf.MultiIndex)) else str(array.dtype)
         return ArrayFacts(tuple(array.shape), dtype, _allocations(array))
 
+    def is_table(self, array: Any) -> bool:
+        return True
+
     def table(self, array: Any) -> pd.DataFrame:
         if isinstance(array, cudf.Series):
             array = array.to_frame("value" if array.name is None else array.name)

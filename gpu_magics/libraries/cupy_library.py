@@ -250,6 +250,13 @@ class CuPy(Library):
     def current_streams(self, context: Context) -> Iterable[int]:
         return (cupy.cuda.get_current_stream(context.device).ptr,)
 
+    def wait_unaided(self, array: Any) -> bool:
+        device = _parts(array)[0].device
+        if cupy.cuda.get_current_stream(device.id).is_capturing():
+            return False
+        device.synchronize()
+        return True
+
     def device_buffer(self, array: Any) -> DeviceBuffer | None:
         if not isinstance(array, cupy.ndarray):
             return None
@@ -261,9 +268,10 @@ class CuPy(Library):
     def host_copy(self, array: Any) -> NDArray[Any]:
         return widened(array.get(), copy=False)
 
-    def table(self, array: Any) -> Mapping[str, NDArray[Any]] | None:
-        if isinstance(array, cupy.ndarray):
-            return None
+    def is_table(self, array: Any) -> bool:
+        return not isinstance(array, cupy.ndarray)
+
+    def table(self, array: Any) -> Mapping[str, NDArray[Any]]:
         matrix = array.tocsc() if array.format == "dia" else array
         if matrix.format == "coo":
             rows, columns = matrix.row.get(), matrix.col.get()

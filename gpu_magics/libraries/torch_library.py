@@ -179,12 +179,19 @@ class PyTorch(Library):
     def current_streams(self, context: Context) -> Iterable[int]:
         return (torch._C._cuda_getCurrentRawStream(context.device),) if torch.cuda.is_initialized() else ()
 
+    def wait_unaided(self, array: Any) -> bool:
+        if array.is_cuda:
+            if torch.cuda.is_current_stream_capturing():
+                return False
+            torch.cuda.synchronize(array.device)
+        return True
+
     def device_buffer(self, array: Any) -> DeviceBuffer | None:
         dense = array.is_cuda and array.layout == torch.strided and not array.is_nested
         if not dense or _is_wrapper(array) or (form := _storage_form(array.dtype)) is None:
             return None
         if array.is_conj() or array.is_neg():  # the memory does not hold the values that the tensor shows
-            array = array.detach().resolve_conj().resolve_neg()
+            return None
         dtype, values = form
         strides = tuple(step * dtype.itemsize for step in array.stride())
         return DeviceBuffer(
@@ -213,9 +220,10 @@ class PyTorch(Library):
         copy: NDArray[Any] = (tensor if form[1] is None else tensor.float()).to_dense().numpy(force=True)
         return copy
 
-    def table(self, array: Any) -> Mapping[str, NDArray[Any]] | None:
-        if array.layout not in _SPARSE_PARTS:
-            return None
+    def is_table(self, array: Any) -> bool:
+        return array.layout in _SPARSE_PARTS
+
+    def table(self, array: Any) -> Mapping[str, NDArray[Any]]:
         entries = array.detach().cpu().to_sparse_coo().coalesce()
         values = self.host_copy(entries.values())
         # Each entry of a hybrid tensor is a dense block, whose elements get a row each.
