@@ -13,6 +13,9 @@ from .arrays.pointers import from_device_vec as from_device_vec
 from .arrays.pointers import from_pointer as from_pointer
 from .arrays.recorder import Recorder as Recorder
 from .checks.checked import checked as checked
+from .checks.guard import set_guard as set_guard
+from .checks.report import CheckReport as CheckReport
+from .checks.sanitizer.run import sanitize as sanitize
 from .checks.status import check as check
 from .checks.status import check_device as check_device
 from .checks.status import debug_check as debug_check

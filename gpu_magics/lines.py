@@ -7,6 +7,7 @@ Followers nest, and share the interpreter with a debugger or coverage. Python 3.
 import sys
 import threading
 from collections.abc import Callable
+from opcode import opmap
 from types import CodeType, FrameType
 from typing import Any
 
@@ -134,6 +135,7 @@ if sys.version_info >= (3, 12):
 
 else:
     _Tracer = Callable[[FrameType, str, Any], Any]
+    _RETURNS = (opmap["RETURN_VALUE"], opmap["YIELD_VALUE"])  # unwinding is a "return" event too
 
     class _FrameTracer:
         """Follows one frame of the user's, and passes its events on to the tracer that was there first."""
@@ -146,7 +148,7 @@ else:
                 self.theirs = self.theirs(frame, event, argument) or self.theirs
             if event == "line":
                 _move_to(frame)
-            elif event == "return":
+            elif event == "return" and frame.f_code.co_code[frame.f_lasti] in _RETURNS:
                 _move_to(notebook.current().user_frame(frame.f_back))
             return self
 

@@ -90,6 +90,13 @@ def test_a_follower_can_stop_the_next_line(program):
     assert hooks() == before
 
 
+def test_unwinding_is_no_move(tmp_path):
+    program, lines = compile("def fail():\n    1 / 0\nfail()", str(tmp_path / "failing.py"), "exec"), []
+    with pytest.raises(ZeroDivisionError), follow_lines(recorder(program, lines)):
+        exec(program, {})
+    assert lines == [1, 3, 2]
+
+
 def test_under_coverage(program):
     measurement = coverage.Coverage(data_file=None, config_file=False, include=[program.co_filename])
     with measurement.collect():
