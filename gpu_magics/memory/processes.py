@@ -1,0 +1,101 @@
+"""Who NVML's PIDs are. In a container they may be the host's, and then mean nothing here."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+_HOST_PID_NAMESPACE = 0xEFFFFFFC  # Linux gives the first namespace this inode
+
+
+class Process(NamedTuple):
+    pid: int
+    bytes: int | None
+    user: str | None = None
+    command: str | None = None
+
+    def __str__(self) -> str:
+        known = ", ".join(filter(None, (self.user, self.command)))
+        return f"pid {self.pid} ({known})" if known else f"pid {self.pid}"
+
+
+class Shares(NamedTuple):
+    """One device's processes."""
+
+    ours: int | None
+    others: tuple[Process, ...]  # where `ours` is None, this process may be among them
+    why_unknown: str = ""
+
+
+def shares(listed: Mapping[int, int | None] | None, *, has_context: bool | None) -> Shares:
+    """`listed` is NVML's bytes by PID. `has_context` is None where the driver cannot be asked."""
+    pid, on_host = os.getpid(), _on_host()
+    found = listed is not None and pid in listed
+    identified = found and (on_host or (_uses_gpu(pid) if has_context is None else has_context))
+    others = tuple(
+        Process(other, size, *_describe(other, trusted=on_host or identified))
+        for other, size in sorted((listed or {}).items(), key=lambda item: -(item[1] or 0))
+        if not (identified and other == pid)
+    )
+    if listed and identified:
+        return Shares(
+            listed[pid], others, "" if listed[pid] is not None else "the driver gives no figure for it"
+        )
+    if has_context is False or (has_context is None and not _uses_gpu(pid)):
+        return Shares(0, others)
+    if not listed:
+        return Shares(None, others, "NVML lists no processes here")
+    if on_host and has_context is None:
+        return Shares(0, others)
+    return Shares(None, others, "its PID is not in NVML's list, which in a container has the host's PIDs")
+
+
+@cache
+def _on_host() -> bool:
+    namespace = Path("/proc/self/ns/pid")
+    return not namespace.exists() or namespace.stat().st_ino == _HOST_PID_NAMESPACE
+
+
+def _uses_gpu(pid: int) -> bool:
+    """Whether this local process has mapped a GPU. NVML alone maps none."""
+    try:
+        maps = Path(f"/proc/{pid}/maps").read_bytes()
+    except OSError:
+        return pid == os.getpid()  # without /proc we cannot rule it out
+    return b"/dev/nvidia" in maps or b"/dev/dxg" in maps
+
+
+def _describe(pid: int, *, trusted: bool) -> tuple[str | None, str | None]:
+    try:
+        return _user_and_command(psutil.Process(pid), trusted)
+    except psutil.Error:
+        return None, None
+
+
+@lru_cache(maxsize=256)  # psutil tells processes apart by PID and start time
+def _user_and_command(process: psutil.Process, trusted: bool) -> tuple[str | None, str | None]:
+    if not trusted and (process.pid == os.getpid() or not _uses_gpu(process.pid)):
+        return None, None
+    user = command = None
+    with suppress(psutil.Error):
+        user = process.username()
+        command = _without_arguments(process.cmdline() or [process.name()])
+    return user, command
+
+
+def _without_arguments(words: list[str]) -> str:
+    """The program and its script or module. Arguments can hold secrets, and outputs get saved and shared."""
+    program = Path(words[0].split(" ")[0]).name
+    if program.lower().startswith("python"):
+        for word, following in zip(words[1:], [*words[2:], ""], strict=False):
+            if word == "-m":
+                return f"{program} -m {following}"
+            if word == "-c":
+                break
+            if not word.startswith("-"):
+                return f"{program} {Path(word).name}"
+    return program
