@@ -5,14 +5,18 @@ from collections.abc import Sequence
 from gpu_magics import libraries
 from gpu_magics.cuda.driver import waits
 from gpu_magics.cuda.driver.contexts import Context
+from gpu_magics.libraries.named_streams import named_streams
 
 
 def capturing(contexts: Sequence[Context]) -> bool:
-    """Whether a blocking stream, or a library's current stream, is capturing in one of `contexts`."""
+    """Whether a stream that we can see is capturing: a blocking one, a library's current one, a named one."""
+    if not contexts:
+        return False
+    streams = {0, *named_streams()}
     for context in contexts:
         with context:
-            streams = {0}.union(*(library.current_streams(context) for library in libraries.imported()))
-            if any(map(waits.stream_is_capturing, streams)):
+            current = (library.current_streams(context) for library in libraries.imported())
+            if any(map(waits.stream_is_capturing, streams.union(*current))):
                 return True
     return False
 
@@ -23,4 +27,13 @@ def wait_for(contexts: Sequence[Context]) -> bool:
         return False
     for context in contexts:
         waits.wait_for_context(context)
+    return True
+
+
+def wait_again(contexts: Sequence[Context], open_captures: set[int]) -> bool:
+    """The cheapest wait, for a caller who has passed `wait_for` and has watched for captures ever since."""
+    if open_captures:
+        return False
+    for context in contexts:
+        waits.synchronize(context)
     return True

@@ -57,3 +57,10 @@ def wait_for_context(context: Context) -> None:
         finally:
             api().cuEventDestroy(event)
         call("cuCtxSynchronize")  # now at once; it also flushes the kernels' printf and assert text
+
+
+def known_fault(context: Context) -> int:
+    """The status of a fault that has already surfaced in `context`, or 0. Neither waits nor disturbs a capture."""
+    with context:
+        status = int(api().cuStreamIsCapturing(_LEGACY_STREAM)[0])
+    return 0 if status == _CAPTURE_ELSEWHERE else status

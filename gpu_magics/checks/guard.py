@@ -1,0 +1,54 @@
+"""Switching guard bytes on and off. CuPy is not imported until they are first wanted."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from gpu_magics.checks import pending
+from gpu_magics.cuda.error import CudaError
+from gpu_magics.errors import BadType
+
+WIDTH = 512  # bytes on each side; it keeps the alignment that CuPy's pool gives
+LIMITS = (
+    f"Guards see writes within {WIDTH} bytes of a CuPy allocation. They do not see reads, longer jumps, a view "
+    "overrun into its own array, or other libraries' arrays: `--sanitize` sees more."
+)
+_standing = ExitStack()
+
+
+def set_guard(on: bool) -> None:
+    """Put guard bytes round every CuPy array that is allocated from now on, or stop doing so.
+
+    `check_device()` and `checked(guard=True)` then report writes into them. Without a GPU it does nothing.
+    """
+    wanted = require_switch(on)
+    _standing.close()
+    if wanted and not pending.why_nothing_to_check():
+        _standing.enter_context(guarding())
+
+
+def require_switch(on: object) -> bool:
+    if on not in (True, False):  # "off" would count as on
+        raise BadType(f"pass True or False, not {on!r}")
+    return bool(on)
+
+
+@contextmanager
+def guarding() -> Iterator[None]:
+    from gpu_magics.checks.guard_bytes import GUARDS
+
+    GUARDS.install()
+    try:
+        yield
+    finally:
+        GUARDS.remove()
+
+
+def earlier_overrun() -> CudaError | None:
+    """Damage to any guard that exists. The devices must be idle."""
+    if (module := sys.modules.get("gpu_magics.checks.guard_bytes")) is None:
+        return None
+    from gpu_magics.memory.search import find_arrays
+
+    error: CudaError | None = module.GUARDS.overrun(lambda: find_arrays().arrays)
+    return error

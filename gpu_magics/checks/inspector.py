@@ -1,0 +1,182 @@
+"""The checks that run between two lines, and the account of what they covered."""
+
+from contextlib import ExitStack
+from time import perf_counter
+from types import FrameType
+from typing import TYPE_CHECKING
+
+from gpu_magics import notebook
+from gpu_magics.checks import guard, pending
+from gpu_magics.checks.bytecode import Outline
+from gpu_magics.checks.calls import Line, LineTrace
+from gpu_magics.checks.named import NamedArrays, listed
+from gpu_magics.checks.report import CheckReport
+from gpu_magics.checks.status import named_devices, with_memory
+from gpu_magics.cuda.cupti.captures import open_captures
+from gpu_magics.cuda.cupti.trace import Trace, own_work
+from gpu_magics.cuda.driver.contexts import Context, contexts_in_use
+from gpu_magics.cuda.error import CudaError, error_for
+from gpu_magics.display.units import counted
+from gpu_magics.errors import Unavailable
+from gpu_magics.libraries import gate
+
+if TYPE_CHECKING:
+    from gpu_magics.checks.guard_bytes import Guards
+    from gpu_magics.checks.nonfinite import NonFiniteWatch
+
+# A line that has proved short gets only a bare sync, so that a tight loop stays fast.
+_SHORT_SECONDS = 0.002
+_FULL_LOOK_EVERY = 0.02
+
+
+class Inspector:
+    def __init__(self, outermost: FrameType | None, *, nan: bool, inf: bool, guarded: bool) -> None:
+        self.no_gpu = pending.why_nothing_to_check()
+        self.trace: LineTrace | None = None
+        self.lost = False
+        self._no_trace = ""
+        self._captures: set[int] = set()
+        self._contexts: list[Context] = []
+        self._skipped: set[Line] = set()  # lines that ended during a capture
+        self._short: set[Line] = set()
+        self._full_look_due = 0.0
+        self._named = NamedArrays(outermost, host=bool(self.no_gpu))
+        self._unguarded: dict[str, None] = {}
+        self._guards: Guards | None = None
+        self._values: NonFiniteWatch | None = None
+        if guarded and not self.no_gpu:
+            from gpu_magics.checks.guard_bytes import GUARDS
+
+            self._guards, self._missed_before = GUARDS, GUARDS.missed
+        if nan or inf:
+            from gpu_magics.checks import nonfinite
+
+            self._values = nonfinite.NonFiniteWatch(nan=nan, inf=inf)
+
+    def start(self, stack: ExitStack) -> None:
+        if self.no_gpu:
+            return
+        if self._guards:
+            stack.enter_context(guard.guarding())
+        try:
+            trace = stack.enter_context(Trace(all_calls=True))
+            self._captures = stack.enter_context(open_captures(trace))
+            self.trace = LineTrace(trace)
+        except Unavailable as reason:
+            self._no_trace = str(reason)
+
+    def after_line(
+        self, line: Line | None, code: Outline | None, frame: FrameType | None, *, last: bool = False
+    ) -> list[CudaError]:
+        """The faults of `line`, which has just run; `frame` is about to go on."""
+        try:
+            began = perf_counter()
+            if line in self._short and began < self._full_look_due and not last:
+                if gate.wait_again(self._contexts, self._captures):
+                    if perf_counter() - began > _SHORT_SECONDS:
+                        self._short.discard(line)
+                    return []
+            with own_work():
+                return self._full_look(line, code, frame, last)
+        except CudaError as fault:
+            return [self.explained(pending.as_runtime_error(fault), line)]
+
+    def explained(self, error: CudaError, line: Line | None) -> CudaError:
+        """Give a fault that surfaced after `line` its place and its kernel."""
+        self.lost = error.fatal
+        kernels = self.trace.last_kernels() if self.trace and error.fatal else []
+        if len(kernels) == 1:
+            error.kernel = kernels[0]
+        elif kernels:
+            error.details.insert(0, f"The kernel is one of those that the line ran: {listed(kernels, 6)}.")
+        return _placed(error, line)
+
+    def _full_look(
+        self, line: Line | None, code: Outline | None, frame: FrameType | None, last: bool
+    ) -> list[CudaError]:
+        began, self._full_look_due = perf_counter(), 0.0
+        errors = []
+        if not self.no_gpu:
+            self._contexts = contexts_in_use()
+            if self._captures or not (pending.wait if last else gate.wait_for)(self._contexts):
+                self._skipped.update([line] if line else [])
+                return []
+            short = perf_counter() - began < _SHORT_SECONDS
+            errors += self._swallowed(line)
+            if line and short and self.trace and self._contexts and not (self._guards or self._values):
+                self._short.add(line)
+            self._full_look_due = perf_counter() + _FULL_LOOK_EVERY
+        if self._guards or self._values:
+            errors += [_placed(error, line) for error in self._look_at_arrays(line, code, frame) if error]
+        return errors
+
+    def _swallowed(self, line: Line | None) -> list[CudaError]:
+        if self.trace is None:
+            error = pending.last_error(search=False) if self._contexts else None
+            return [_placed(with_memory(error), line)] if error else []
+        errors = []
+        for where, call in self.trace.swallowed():
+            error = error_for(call.result, "runtime" if call.name.startswith("cuda") else "driver", call=call.name)
+            error.details.insert(0, "Nothing raised this failure. It is recoverable: the context still works.")
+            errors.append(_placed(with_memory(error), where))
+        if errors:
+            pending.last_error()  # or the next library to ask would take it for its own
+        return errors
+
+    def _look_at_arrays(
+        self, line: Line | None, code: Outline | None, frame: FrameType | None
+    ) -> list[CudaError | None]:
+        arrays = self._named.find(frame)
+        errors = [self._values.after_line(arrays, code, line[1])] if self._values and line else []
+        arrays += self._named.learn(frame)
+        if self._values:
+            self._values.baseline(arrays)
+        if self._guards:
+            errors.insert(0, self._guards.overrun(lambda: arrays))
+            bare = (found for found in arrays if found.facts.allocations[0].address not in self._guards.live)
+            self._unguarded |= dict.fromkeys(found.name for found in bare)
+        return errors
+
+    def describe(self, report: CheckReport) -> None:
+        """Say what was checked, and whatever keeps that from meaning "clean"."""
+        sought = " or ".join(self._values.kinds).replace("Inf", "inf") if self._values else ""
+        scanned = len(self._values.scanned) if self._values else 0
+        if self.no_gpu and sought:
+            report._say(f"No new {sought} in {counted(scanned, 'NumPy array')} on the host.", self.no_gpu)
+        elif self.no_gpu or not self._contexts:
+            report._say("Nothing to check.", self.no_gpu or "The code did not use a GPU.")
+        else:
+            clean = ["No CUDA error", *(["no overrun"] if self._guards and not self._unguarded else [])]
+            clean += [f"no new {sought} in {counted(scanned, 'array')}"] if sought else []
+            detail = f"Waited for {named_devices(self._contexts)} after each line."
+            report._say(f"{', '.join(clean)}.", detail, "good")
+        if names := list(self._unguarded):
+            has, it = ("has", "it") if len(names) == 1 else ("have", "them")
+            advice = f"Run `%cudacheck --guard on` before allocating {it} with CuPy, or use `--sanitize`."
+            summary = f"{listed(names)} {has} no guard, so an overrun of {it} would not show."
+            report._say(summary, f"{report.summary} {advice}", "warning")
+        report.notes += self._limits(sought)
+
+    def _limits(self, sought: str) -> list[str]:
+        notes = []
+        if self._no_trace:
+            notes.append(f"Failed calls inside a library with a static runtime were not seen. {self._no_trace}")
+        if self.trace and self.trace.incomplete:
+            notes.append("One line made more calls than a trace holds, so some failed calls may be missing.")
+        if self._skipped:
+            notes.append(f"{counted(len(self._skipped), 'line')} ended during a graph capture, with no wait.")
+        if not self._named.complete:
+            notes.append("The search for arrays reached its time limit, so some were not looked at.")
+        if self._values and self._values.held_before:
+            notes.append(f"Already held {sought} beforehand: {listed(sorted(self._values.held_before))}.")
+        if self._values and self._values.skipped:
+            notes.append(f"Not dense, so not looked at: {listed(sorted(self._values.skipped))}.")
+        if self._guards:
+            missed = self._guards.missed - self._missed_before
+            notes += [f"{counted(missed, 'temporary', 'temporaries')} went unchecked, to save memory."] * bool(missed)
+            notes.append(guard.LIMITS)
+        return notes
+
+
+def _placed(error: CudaError, line: Line | None) -> CudaError:
+    return error._at(line and notebook.current().place(*line))

@@ -1,0 +1,59 @@
+"""What a check found, and what it could not see."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from gpu_magics.cuda.error import CudaError
+from gpu_magics.display.blocks import Block, Displayable, Folded, Headline, Note, Tone, Verbatim
+
+
+@dataclass(repr=False)
+class CheckReport(Displayable):
+    """The outcome of a check. It is true when nothing was found.
+
+    `errors` holds a `CudaError` for each fault, and `error` the first or None. `summary` says what was
+    checked, `notes` what else you should know, and `log` is compute-sanitizer's own output.
+    """
+
+    summary: str = "The check has not finished."
+    detail: str = ""
+    tone: Tone = "plain"
+    errors: list[CudaError] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    log: str = ""
+
+    @property
+    def error(self) -> CudaError | None:
+        return self.errors[0] if self.errors else None
+
+    def __bool__(self) -> bool:
+        return not self.errors
+
+    def _say(self, summary: str, detail: str = "", tone: Tone = "plain") -> "CheckReport":
+        self.summary, self.detail, self.tone = summary, detail, tone
+        return self
+
+    def _blocks(self) -> Iterator[Block]:
+        if not self.errors:
+            yield Headline(self.summary, self.detail, self.tone)
+        for error in self.errors:
+            yield Headline(f"{error._title()}:", f"{error.description}.", "bad")
+            if excerpt := error._excerpt():
+                yield Verbatim(excerpt)
+            yield from (Verbatim(words) if words[:1] == " " else Note(words) for words in error.details)
+        yield from map(Note, self.notes)
+        if self.log:
+            yield _Log(self.log)
+
+
+@dataclass(frozen=True)
+class _Log:
+    """Folded away on a page, and left out of text, where it would bury the findings."""
+
+    content: str
+
+    def text(self) -> str:
+        return ""
+
+    def html(self) -> str:
+        return Folded("compute-sanitizer's log", [Verbatim(self.content)]).html()

@@ -1,0 +1,1 @@
+"""Running code in a child process under compute-sanitizer."""

@@ -1,0 +1,102 @@
+"""The exception for a failed CUDA call, and for a fault that one of our checks found."""
+
+from collections.abc import Iterable
+from traceback import walk_tb
+from typing import Self
+
+from gpu_magics import notebook
+from gpu_magics.errors import Explained
+from gpu_magics.notebook import Place
+
+
+class CudaError(Explained, RuntimeError):
+    """A CUDA call or kernel failed, or a check found a fault.
+
+    `library`, `code`, `name` and `description` say what; `file`, `line`, `call` and `kernel` say where, and
+    are None when unknown. `fatal` means that the context is lost. A finding of `--nan`, `--inf`, `--guard` or
+    `--sanitize` has no `code`, and its `library` is "gpu_magics" or "compute-sanitizer".
+    """
+
+    def __init__(
+        self,
+        name: str,
+        description: str = "",
+        *,
+        library: str = "gpu_magics",
+        code: int | None = None,
+        fatal: bool = False,
+        call: str | None = None,
+        kernel: str | None = None,
+        details: Iterable[str] = (),
+    ) -> None:
+        super().__init__(name)
+        self.name, self.description = name, description
+        self.library, self.code, self.fatal = library, code, fatal
+        self.call, self.kernel = call, kernel
+        self.details = list(details)  # sentences
+        self.place: Place | None = None
+
+    @property
+    def file(self) -> str | None:
+        return self.place.file if self.place else None
+
+    @property
+    def line(self) -> int | None:
+        return self.place.line if self.place else None
+
+    def _at(self, place: Place | None) -> Self:
+        self.place = place
+        return self
+
+    def _title(self) -> str:
+        parts = [
+            self.name,
+            "" if self.code is None else f" ({self.code})",
+            f" from {self.call}" if self.call else "",
+            f" in kernel {self.kernel}" if self.kernel else "",
+            f" at {self.place}" if self.place else "",
+        ]
+        return "".join(parts)
+
+    def _excerpt(self) -> str:
+        return f"--> {self.line}  {self.place.source.strip()}" if self.place and self.place.source else ""
+
+    def __str__(self) -> str:
+        headline = f"{self._title()}: {self.description}." if self.description else self._title()
+        return "\n".join(filter(None, [headline, self._excerpt(), *self.details]))
+
+    def _render_traceback_(self) -> list[str]:
+        book = notebook.current()
+        places = [
+            book.place(frame.f_code.co_filename, line)
+            for frame, line in walk_tb(self.__traceback__)
+            if book.is_user_code(frame.f_code.co_filename)
+        ]
+        callers = [
+            f"  from {place}: {place.source.strip()}"
+            for place in reversed(places)
+            if place[:2] != (self.file, self.line) and "get_ipython().run_" not in place.source
+        ]
+        headline, *rest = str(self).split("\n")
+        above = 1 if self._excerpt() else 0
+        lines = [f"\x1b[31mCudaError\x1b[39m: {headline}", *rest[:above], *callers[:8], *rest[above:]]
+        if cause := self.__cause__:
+            lines.append(f"Raised as {type(cause).__name__}: {str(cause).strip().partition(chr(10))[0]}")
+        return lines
+
+
+def error_for(code: int, library: str, *, call: str = "") -> CudaError:
+    """The error for a status of one of the ten libraries, with its usual causes and the next step."""
+    from gpu_magics.cuda.statuses import CONTEXT_LOST, explain  # not read until something fails
+
+    status = explain(code, library)
+    details = [f"Usual causes: {status.causes}.", f"Next: {status.next_step}."] if status.causes else []
+    return CudaError(
+        status.name,
+        status.description,
+        library=status.library,
+        code=status.code,
+        fatal=status.fatal,
+        call=call or None,
+        details=[*details, CONTEXT_LOST] if status.fatal else details,
+    )

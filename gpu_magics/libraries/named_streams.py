@@ -1,0 +1,45 @@
+"""CuPy streams that the user's variables hold. One can be capturing without being anybody's current stream."""
+
+import sys
+from collections.abc import Iterable
+from itertools import chain
+from typing import Any
+
+from gpu_magics import notebook
+
+_MOST_MEMBERS = 64  # a longer container is data, not a set of streams
+
+
+def named_streams() -> list[int]:
+    """Those in globals and running functions' locals, or one step inside a container or a user's object."""
+    stream = getattr(sys.modules.get("cupy.cuda.stream"), "Stream", None)
+    if stream is None:
+        return []
+    values = [*vars(sys.modules["__main__"]).values()]
+    frame: Any = sys._getframe()
+    while frame := notebook.current().user_frame(frame.f_back):
+        if frame.f_code.co_varnames or frame.f_code.co_freevars:
+            values += frame.f_locals.values()
+    holders = {id(kind) for kind in _kinds(values) if kind in _CONTAINERS or _is_users(kind)}
+    values += chain.from_iterable([_members(value) for value in values if id(type(value)) in holders])
+    return [value.ptr for value in values if type(value) is stream]
+
+
+_CONTAINERS = (list, tuple, dict)
+
+
+def _kinds(values: list[Any]) -> Iterable[type]:
+    kinds = list(map(type, values))
+    return dict(zip(map(id, kinds), kinds, strict=True)).values()  # hashing a class can run its metaclass
+
+
+def _is_users(kind: type) -> bool:
+    return type(kind) is type and kind.__module__ == "__main__" and bool(kind.__dictoffset__)
+
+
+def _members(holder: Any) -> Iterable[object]:
+    if type(holder) not in _CONTAINERS:
+        holder = object.__getattribute__(holder, "__dict__")
+    if len(holder) > _MOST_MEMBERS:
+        return ()
+    return list(holder.values() if type(holder) is dict else holder)
