@@ -35,6 +35,9 @@ class Dense:
     def __getitem__(self, key: Key) -> Dense:
         raise NotImplementedError
 
+    def transposed(self) -> Dense:
+        raise NotImplementedError
+
     def to_host(self, dtype: np.dtype[Any] | None = None, order: transfer.Order = "K") -> NDArray[Any]:
         """An independent copy."""
         raise NotImplementedError
@@ -51,6 +54,9 @@ class DeviceDense(Dense):
             layout.field(self.buffer, key) if isinstance(key, str) else layout.sliced(self.buffer, key)
         )
 
+    def transposed(self) -> Dense:
+        return DeviceDense(self.buffer._replace(shape=self.shape[::-1], strides=self.buffer.strides[::-1]))
+
     def to_host(self, dtype: np.dtype[Any] | None = None, order: transfer.Order = "K") -> NDArray[Any]:
         return transfer.download(self.buffer, dtype, order)
 
@@ -66,6 +72,9 @@ class LibraryDense(Dense):
     def __getitem__(self, key: Key) -> Dense:
         return LibraryDense(self._array[key if isinstance(key, str) else (*key, ...)], self._library)
 
+    def transposed(self) -> Dense:
+        return LibraryDense(self._array.T, self._library)
+
     def to_host(self, dtype: np.dtype[Any] | None = None, order: transfer.Order = "K") -> NDArray[Any]:
         dtype = self.dtype if dtype is None else dtype
         require_room(self.size * dtype.itemsize)
@@ -75,7 +84,7 @@ class LibraryDense(Dense):
 
 
 def read(x: object) -> Dense | pd.DataFrame | Mapping[str, NDArray[Any]] | None:
-    """Once its producers have finished: a dense array, a frame, or a sparse array's entries. None if no array."""
+    """A dense array, a frame or a sparse array's entries, once nothing is writing it. None if no array."""
     library = libraries.library_of(type(x))
     if library is None:
         return _read_foreign(x)
@@ -144,6 +153,6 @@ def not_an_array(x: object, what: str = "") -> BadType:
     advice = (
         "stack it into one array, or name its arrays in a dict"
         if isinstance(x, (list, tuple))
-        else "pass one from CuPy, PyTorch, JAX, Numba, cuDF or NumPy, or one with DLPack or the CUDA array interface"
+        else "pass one of CuPy, PyTorch, JAX, Numba, cuDF or NumPy, or with DLPack or the CUDA array interface"
     )
     return BadType(f"{what or 'this'} is {kind}, not an array; {advice}")

@@ -1,4 +1,4 @@
-"""Whether a copy will fit on the host. One that does not fit kills the kernel, and the user's work with it."""
+"""Whether a copy will fit on the host. One that does not kills the kernel, and the work in it."""
 
 from pathlib import Path
 

@@ -14,7 +14,7 @@ _CHEAP_GAP = 128  # bytes between elements that cost less to copy than to skip
 
 
 class Piece(NamedTuple):
-    """`height` rows of `width` bytes, `pitch` apart. Once packed, `strides` find `target`'s elements in them."""
+    """`height` rows of `width` bytes, `pitch` apart. Once packed, `strides` find the elements."""
 
     address: int
     width: int

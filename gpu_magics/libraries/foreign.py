@@ -1,4 +1,4 @@
-"""Arrays of libraries that we do not know, which offer the CUDA array interface, DLPack or NumPy's protocols."""
+"""Arrays that we know only by a protocol: the CUDA array interface, DLPack or NumPy's own."""
 
 import ctypes
 from collections.abc import Mapping

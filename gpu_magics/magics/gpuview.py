@@ -1,0 +1,30 @@
+"""%gpuview"""
+
+from gpu_magics.magics.call import Call, Magic
+from gpu_magics.magics.flags import Flags
+
+_DESCRIPTION = """\
+Show what is in an array: its shape, dtype, device and statistics, a histogram, a heat map in which
+even one NaN shows, and a table that pages through the values.
+
+EXPR is an array of CuPy, PyTorch, JAX, Numba, cuDF or NumPy, a DeviceVec, anything with DLPack or
+the CUDA array interface, or a dict or dataclass of arrays. It is reduced on its device, and only
+the page in sight is copied.
+
+A view does not keep a named array alive. A temporary, such as x.T, is kept until the view closes
+or `%gpumem --release outputs`, and %gpumem lists it as hidden.
+
+In Python: gpu_magics.view(x)."""
+
+
+def _line(call: Call) -> object:
+    from gpu_magics.widgets.viewer import view
+
+    if not call.text:
+        call.refuse("name an array, as in `%gpuview x`")
+    return call.finish(view(call.evaluate(call.text), name=call.text))
+
+
+MAGIC = Magic(
+    "gpuview", Flags("gpuview", "%gpuview [-q] [-o] [-v NAME] EXPR", _DESCRIPTION), _line, takes_code=True
+)
