@@ -1,0 +1,262 @@
+"""%%cudatime beside cupyx, Triton, torch.utils.benchmark, nvbench and torch.profiler."""
+
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from importlib.util import find_spec
+from pathlib import Path
+
+import psutil
+
+import gpu_magics
+from benchmarks.harness import Row, median_seconds, needs_gpu, new_shell, run_cell, seconds
+from gpu_magics.display.units import duration, size
+from tests.support.spin import spin, spin_kernel
+
+KNOWN_LENGTHS = (2e-6, 1e-5, 1e-4, 1e-3)
+NVBENCH = """
+import sys, cupy, cuda.bench as bench
+from tests.support.spin import spin_kernel
+
+def known(state):
+    kernel, arguments = spin_kernel(), (state.get_int64("ns"),)
+    stream = cupy.cuda.ExternalStream(state.get_stream().addressof())
+    kernel((1,), (1,), arguments, stream=stream)
+    state.exec(lambda launch: kernel((1,), (1,), arguments, stream=stream))
+
+bench.register(known).add_int64_axis("ns", [int(ns) for ns in sys.argv[2:]])
+bench.run_all_benchmarks(["nvbench", "--quiet", "--timeout", "4", "--json", sys.argv[1]])
+"""
+
+
+def launcher(length):
+    kernel, arguments = spin_kernel(), (round(length * 1e9),)
+    return lambda: kernel((1,), (1,), arguments)
+
+
+def magic_results(shell, cell, repeats):
+    for _ in range(repeats):
+        run_cell(shell, cell)
+        yield shell.user_ns["t"]
+
+
+@needs_gpu
+def events():
+    import cupy
+    import torch
+    from cupyx.profiler import benchmark as cupyx_benchmark
+    from triton.testing import do_bench
+
+    side = cupy.cuda.Stream(non_blocking=True)
+
+    def work():
+        with side:
+            spin(0.01)
+
+    work()
+    torch.zeros(1, device="cuda")
+    shell = new_shell()
+    shell.user_ns["work"] = work
+    ours = statistics.median(t.elapsed for t in magic_results(shell, "%%cudatime -v t\nwork()", 9))
+    cupyx = cupyx_benchmark(work, n_repeat=5, n_warmup=1).gpu_times.mean()
+    triton = do_bench(work, warmup=0, rep=0.2) / 1e3
+    peers = f"cupyx {duration(cupyx)}; do_bench {duration(triton)}"
+    yield Row(
+        "10 ms on a non-blocking stream",
+        duration(ours, digits=4),
+        peers,
+        "within 2%",
+        abs(ours - 0.01) <= 2e-4,
+    )
+    empty = statistics.median(t.elapsed for t in magic_results(shell, "%%cudatime -v t\npass", 51))
+    yield Row("`%%cudatime` on an empty cell", duration(empty), "", "20 µs or less", empty <= 20e-6)
+
+
+def nvbench_times():
+    """For each length, its cold and batch means and the seconds that they took. None if it is not installed."""
+    if not find_spec("cuda.bench"):
+        return None
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "nvbench.json")
+        lengths = [str(round(length * 1e9)) for length in KNOWN_LENGTHS]
+        subprocess.run([sys.executable, "-c", NVBENCH, file, *lengths], check=True, stdout=sys.stderr)
+        states = json.loads(file.read_text())["benchmarks"][0]["states"]
+    times = {}
+    for length, state in zip(KNOWN_LENGTHS, states, strict=True):
+        value = {each["tag"]: each["data"][0]["value"] for each in state["summaries"] if each.get("data")}
+        cold, batch = (float(value[f"nv/{kind}/time/gpu/mean"]) for kind in ("cold", "batch"))
+        times[length] = cold, batch, float(value["nv/cold/walltime"]) + float(value["nv/batch/walltime"])
+    return times
+
+
+@needs_gpu
+def known_kernels():
+    nvbench = nvbench_times()
+
+    from cupyx.profiler import benchmark as cupyx_benchmark
+    from torch.utils.benchmark import Timer
+    from triton.testing import do_bench
+
+    if nvbench is None:
+        yield Row("nvbench", "", "not run: cuda-bench is not installed")
+    for length in KNOWN_LENGTHS:
+        launch = launcher(length)
+        launch()
+        began = time.perf_counter()
+        ours = gpu_magics.benchmark(launch).busy
+        took = time.perf_counter() - began
+        peers = {
+            "cupyx": cupyx_benchmark(launch, n_repeat=100).gpu_times.mean(),
+            "do_bench": do_bench(launch, return_mode="median") / 1e3,
+            "torch Timer": Timer("launch()", globals={"launch": launch}).blocked_autorange().median,
+        }
+        if nvbench:
+            peers["nvbench cold"], peers["nvbench batch"], nvbench_took = nvbench[length]
+        error = abs(ours - length)
+        met = error <= max(1e-6, 0.002 * length) and all(
+            error < abs(peer - length) for peer in peers.values()
+        )
+        theirs = "; ".join(f"{name} {peer * 1e6:.2f}" for name, peer in peers.items())
+        target = "within 1 µs or 0.2%, and the closest"
+        yield Row(f"A kernel of {length * 1e6:.0f} µs", f"{ours * 1e6:.2f} µs busy", theirs, target, met)
+        if length == 1e-5:
+            theirs = f"nvbench {duration(nvbench_took)}" if nvbench else ""
+            yield Row("Time to that answer", duration(took), theirs, "1 s or less", took <= 1)
+
+
+def profiled(work):
+    """Through to the finished tables."""
+    with gpu_magics.profile() as result:
+        work()
+    result._repr_html_()
+    return result
+
+
+def launch_loop(count):
+    import cupy
+
+    kernel, arguments = spin_kernel(), (0,)
+
+    def loop():
+        for _ in range(count):
+            kernel((1,), (1,), arguments)
+        cupy.cuda.Device().synchronize()
+
+    return loop
+
+
+def training_step():
+    """Four transformer layers in float32, which keep the GPU busy."""
+    import torch
+
+    layer = torch.nn.TransformerEncoderLayer(1024, 16, 4096, batch_first=True, device="cuda")
+    model = torch.nn.TransformerEncoder(layer, 4)
+    optimizer = torch.optim.AdamW(model.parameters())
+    batch = torch.randn(32, 512, 1024, device="cuda")
+
+    def step(after_line=lambda: None):
+        optimizer.zero_grad()
+        out = model(batch)
+        after_line()
+        loss = out.square().mean()
+        after_line()
+        loss.backward()
+        after_line()
+        optimizer.step()
+        after_line()
+        torch.cuda.synchronize()
+
+    return step
+
+
+def share_on_the_right_line(step):
+    """The truth needs no clock: a marker kernel after each line splits the one stream's kernels in order."""
+    marker = launcher(0)
+    result = profiled(step)
+    marked = profiled(lambda: step(marker)).events
+    is_marker = marked["name"] == "spin"
+    position = is_marker.cumsum()[~is_marker].to_numpy()
+    sources = ["out = model(batch)", "loss = out.square().mean()", "loss.backward()", "optimizer.step()"]
+    numbers = dict(zip(result.lines["source"].str.strip(), result.lines["line"], strict=True))
+    truth = [numbers[sources[index]] for index in position]
+    events = result.events
+    assert events["name"].tolist() == marked["name"][~is_marker].tolist()
+    return events["duration"][events["line"] == truth].sum() / events["duration"].sum()
+
+
+@needs_gpu
+def profiles():
+    import torch
+
+    step = training_step()
+    plain = median_seconds(step, 5)
+    profiled(step)
+    during = statistics.median(profiled(step).wall for _ in range(5))
+    whole = median_seconds(lambda: profiled(step), 3)
+    right = share_on_the_right_line(step)
+
+    loop = launch_loop(20_000)
+    plain_loop, ours = median_seconds(loop, 5), median_seconds(lambda: profiled(loop), 5)
+
+    def torch_profiled(work):
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as result:
+            work()
+        return result.key_averages()
+
+    torch_profiled(step)
+    theirs = seconds(lambda: torch_profiled(loop))
+    yield Row(
+        "Profile of 20,000 tiny launches, to the tables",
+        f"{duration(ours)}, {ours / plain_loop:.2f}x the plain loop",
+        f"torch.profiler {duration(theirs)} ({theirs / ours:.1f}x ours)",
+        "2.5x the plain loop or less; 6x faster than torch.profiler",
+        ours <= 2.5 * plain_loop and theirs >= 6 * ours,
+    )
+    yield Row(
+        f"Profile of a {duration(plain)} training step",
+        f"{during / plain - 1:+.1%} ({duration(whole)} to the tables); {right:.2%} on the right line",
+        f"torch.profiler {duration(seconds(lambda: torch_profiled(step)))} to its table",
+        "3% slower or less; 99% on the right line",
+        during <= 1.03 * plain and right >= 0.99,
+    )
+
+
+def with_peak_memory(function):
+    """Its result, its seconds, and the most that the process grew by."""
+    process, done = psutil.Process(), threading.Event()
+    sizes = [process.memory_info().rss]
+
+    def watch():
+        while not done.wait(0.005):
+            sizes.append(process.memory_info().rss)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    began = time.perf_counter()
+    try:
+        return function(), time.perf_counter() - began, max(sizes) - sizes[0]
+    finally:
+        done.set()
+        watcher.join()
+
+
+@needs_gpu
+def million_launches():
+    profiled(launch_loop(1000))
+    _, tenth, _ = with_peak_memory(lambda: profiled(launch_loop(100_000)))
+    result, whole, grown = with_peak_memory(lambda: profiled(launch_loop(1_000_000)))
+    output = len(result._repr_html_().encode()) + len(repr(result).encode())
+    yield Row(
+        "Profile of a million launches",
+        f"{duration(whole)} ({whole / tenth:.1f}x a tenth of them), {size(grown)}, {output / 1e3:.0f} kB",
+        "",
+        "time linear; 500 MiB or less; output 300 kB or less",
+        len(result.events) == 1_000_000 and whole <= 12 * tenth and grown <= 500 * 2**20 and output <= 300e3,
+    )
+
+
+BENCHMARKS = [events, known_kernels, profiles, million_launches]

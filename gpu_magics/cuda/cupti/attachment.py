@@ -1,0 +1,149 @@
+"""CUPTI's one attachment to this process: switching it on and off, and collecting its buffers."""
+
+import ctypes
+import mmap
+import re
+import threading
+from collections import deque
+from collections.abc import Callable
+from ctypes import CFUNCTYPE, POINTER, byref, c_size_t, c_uint32, c_void_p
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpu_magics.cuda.cupti import library, records, rivals
+from gpu_magics.cuda.cupti.records import Decoder, Rows
+from gpu_magics.errors import Unavailable
+
+# The calls that give the GPU work or wait for it. Recording only these keeps a launch cheap.
+_WORK_OR_WAIT = re.compile(r"cu(da)?(Launch|GraphLaunch|Memcpy|Memset|\w+Synchronize)")
+_WORK_KINDS = (records.KERNEL, records.COPY, records.PEER_COPY, records.FILL)
+_CALL_KINDS = (records.DRIVER_CALL, records.RUNTIME_CALL)
+_BUFFER_BYTES = 4 * 2**20
+_UNDECODED_BUFFERS = 8  # decoding holds up the user's code, so it waits until memory calls for it
+_LARGEST_RECORD = 1024
+_BUFFERS_COME_ZEROED = 5
+_SLOT_TAKEN = 39
+
+
+class Attachment:
+    """Hands each buffer's work and calls, and the count of records that were lost, to `deliver`."""
+
+    def __init__(self, deliver: Callable[[Rows, Rows, int], None]) -> None:
+        self.subscriber = c_void_p()
+        self.listeners: list[Callable[[int, int, int], None]] = []  # get (domain, callback id, data address)
+        self.decoder = Decoder(record_size, read_name)
+        self._deliver = deliver
+        self._lent: dict[int, NDArray[np.uint8]] = {}
+        self._filled: deque[NDArray[np.uint8]] = deque()
+        self._decoding = threading.Lock()
+
+    def attach(self) -> None:
+        global _current
+        if profiler := rivals.active_profiler():
+            raise Unavailable(f"{profiler} is running, and only one profiler can trace a process at a time.")
+        if rivals.torch_may_have_profiled():
+            # It keeps the subscriber's slot, and leaves its own clock in, which makes every duration wrong.
+            library.attempt("cuptiFinalize")
+        status = library.attempt("cuptiSubscribe", byref(self.subscriber), _on_callback, None)
+        if status == _SLOT_TAKEN:
+            raise Unavailable("Another profiler is attached, and only one can trace a process at a time.")
+        if status:
+            raise library.error_for(status, "cuptiSubscribe")
+        _current = self
+        library.call(
+            "cuptiActivitySetAttribute", _BUFFERS_COME_ZEROED, byref(c_size_t(1)), byref(ctypes.c_uint8(1))
+        )
+        library.call("cuptiActivityRegisterCallbacks", _on_buffer_wanted, _on_buffer_filled)
+        for kind in _WORK_KINDS:
+            library.call("cuptiActivityEnable", kind)
+        self._record_work_and_waits()
+
+    def record_all_calls(self, on: bool) -> None:
+        for kind in _CALL_KINDS:
+            library.call("cuptiActivityEnable" if on else "cuptiActivityDisable", kind)
+        if not on:
+            self._record_work_and_waits()
+
+    def _record_work_and_waits(self) -> None:
+        for key, name in library.functions().items():
+            if _WORK_OR_WAIT.match(name):
+                domain = "Driver" if key >> 16 == library.DRIVER else "Runtime"
+                library.attempt(f"cuptiActivityEnable{domain}Api", key & 0xFFFF, 1)
+
+    def flush(self, *, force: bool) -> None:
+        """Never waits for the GPU. Without `force`, CUPTI keeps the buffers that hold unfinished work."""
+        library.attempt("cuptiActivityFlushAll", int(force))
+        self._decode()
+
+    def detach(self) -> None:
+        global _current
+        if _current is not self:
+            return
+        try:
+            self.flush(force=True)
+        finally:
+            library.attempt("cuptiUnsubscribe", self.subscriber)
+            if not rivals.active_profiler():  # one that started meanwhile has taken CUPTI over
+                library.attempt("cuptiFinalize")
+            _current = None
+
+    def lend(self) -> int:
+        buffer = np.frombuffer(mmap.mmap(-1, _BUFFER_BYTES), np.uint8)  # zeroed, and paged in only as used
+        self._lent[buffer.ctypes.data] = buffer
+        return int(buffer.ctypes.data)
+
+    def take_back(self, address: int, valid: int) -> None:
+        if (buffer := self._lent.pop(address, None)) is not None:
+            self._filled.append(buffer[:valid])
+        # Ctrl-C is raised in the main thread, and would be lost inside a callback.
+        if len(self._filled) >= _UNDECODED_BUFFERS and threading.get_ident() != threading.main_thread().ident:
+            self._decode()
+
+    def _decode(self) -> None:
+        with self._decoding:
+            dropped = c_size_t()
+            library.attempt("cuptiActivityGetNumDroppedRecords", None, 0, byref(dropped))
+            if dropped.value:
+                self._deliver(np.empty(0, records.WORK), np.empty(0, records.CALL), dropped.value)
+            while self._filled:
+                self._deliver(*self.decoder.decode(self._filled.popleft()), 0)
+
+
+def record_size(address: int) -> int:
+    """Of the kind of record at `address`, or 0 for no record: CUPTI steps from a copy of it to a second."""
+    kind = c_uint32.from_address(address).value
+    twins = np.full(2 * _LARGEST_RECORD // 4, kind, "u4")
+    record = c_void_p(twins.ctypes.data)
+    status = library.attempt(
+        "cuptiActivityGetNextRecord", c_void_p(twins.ctypes.data), c_size_t(twins.nbytes), byref(record)
+    )
+    return 0 if status else (record.value or 0) - int(twins.ctypes.data)
+
+
+def read_name(address: int) -> str:
+    return ctypes.string_at(address).decode(errors="replace") if address else "unnamed kernel"
+
+
+# CUPTI may keep these pointers beyond one attachment, so they live as long as the process.
+_current: Attachment | None = None
+
+
+@CFUNCTYPE(None, c_void_p, c_uint32, c_uint32, c_void_p)  # type: ignore[untyped-decorator]
+def _on_callback(user_data: int | None, domain: int, callback: int, data: int) -> None:
+    for listener in _current.listeners if _current else ():
+        listener(domain, callback, data)
+
+
+@CFUNCTYPE(None, POINTER(c_void_p), POINTER(c_size_t), POINTER(c_size_t))  # type: ignore[untyped-decorator]
+def _on_buffer_wanted(address: Any, size: Any, most_records: Any) -> None:
+    address[0], size[0], most_records[0] = None, 0, 0
+    if _current:
+        address[0], size[0] = _current.lend(), _BUFFER_BYTES
+
+
+@CFUNCTYPE(None, c_void_p, c_uint32, c_void_p, c_size_t, c_size_t)  # type: ignore[untyped-decorator]
+def _on_buffer_filled(context: int | None, stream: int, address: int, size: int, valid: int) -> None:
+    if _current:
+        _current.take_back(address, valid)

@@ -1,0 +1,82 @@
+"""Loading CUPTI, calling it, and what it can tell without being attached."""
+
+import ctypes
+import re
+import time
+from collections.abc import Callable
+from functools import cache
+
+from gpu_magics.cuda import presence
+from gpu_magics.errors import Unavailable
+
+DRIVER, RUNTIME = 1, 2  # CUPTI's callback domains
+_OLDEST_VERSION = 24  # CUDA 12.6. Older ones crash when attached a second time in a process that has graphs.
+_CALLBACK_IDS = range(1, 2048)
+_VERSION_SUFFIXES = re.compile(r"(_v\d+|_ptsz|_ptds)+$")
+
+
+@cache
+def load() -> ctypes.CDLL | None:
+    """The copy that is already in this process, such as PyTorch's, or else an installed one."""
+    try:
+        from cuda.pathfinder import load_nvidia_dynamic_lib
+
+        return ctypes.CDLL(load_nvidia_dynamic_lib("cupti").abs_path)
+    except (ImportError, OSError, RuntimeError):
+        return None
+
+
+def why_no_trace() -> str | None:
+    """A sentence, or None where CUPTI can be used. Starts no CUDA and attaches nothing."""
+    if reason := presence.why_no_cuda("Tracing"):
+        return reason
+    if load() is None:
+        return f"CUPTI is not installed. Tracing {presence.needs_extra()}."
+    version = ctypes.c_uint32()
+    call("cuptiGetVersion", ctypes.byref(version))
+    if version.value < _OLDEST_VERSION:
+        return "Tracing needs CUPTI 12.6 or later; upgrade it, or the PyTorch that brought it."
+    return None
+
+
+def attempt(function: str, *arguments: object) -> int:
+    """Call CUPTI and return its status."""
+    return int(getattr(load(), function)(*arguments))
+
+
+def call(function: str, *arguments: object) -> None:
+    if status := attempt(function, *arguments):
+        raise error_for(status, function)
+
+
+def error_for(status: int, function: str) -> Unavailable:
+    name = ctypes.c_char_p(b"an unknown status")
+    attempt("cuptiGetResultString", status, ctypes.byref(name))
+    return Unavailable(f"CUPTI cannot trace here: {function} gave {(name.value or b'').decode()} ({status}).")
+
+
+@cache
+def functions() -> dict[int, str]:
+    """Every driver and runtime function by its key, `domain << 16 | callback id`."""
+    names, name = {}, ctypes.c_char_p()
+    for domain in DRIVER, RUNTIME:
+        for callback in _CALLBACK_IDS:
+            if not attempt("cuptiGetCallbackName", domain, callback, ctypes.byref(name)) and name.value:
+                names[domain << 16 | callback] = _VERSION_SUFFIXES.sub("", name.value.decode())
+    return names
+
+
+def function_name(function: int) -> str:
+    return functions().get(function, f"CUDA call {function & 0xFFFF}")
+
+
+def timestamp() -> int:
+    now = ctypes.c_uint64()
+    call("cuptiGetTimestamp", ctypes.byref(now))
+    return now.value
+
+
+def fastest_clock() -> Callable[[], int]:
+    """Reads the nanoseconds that records are stamped with. On Linux that is Python's own clock."""
+    before, theirs, after = time.time_ns(), timestamp(), time.time_ns()
+    return time.time_ns if before <= theirs <= after else timestamp

@@ -1,0 +1,70 @@
+"""Kernel names that people can read."""
+
+import ctypes
+import re
+from functools import cache, lru_cache
+
+_LONGEST = 72
+_INNERMOST_PARENTHESES = re.compile(r"\([^()]*\)")
+_INNERMOST_TEMPLATE = re.compile(r"<[^<>]*>")
+_LAMBDA = re.compile(r"::(\{lambda#\d+\}|operator( const)?(?![\w]))")
+_SCOPE = re.compile(r"\w*::(?=\w)")
+_INTEGER_SUFFIX = re.compile(r"\b(\d+)u?l*\b")
+
+
+@cache
+def _cxx_runtime() -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL("libstdc++.so.6")
+    except OSError:  # Windows
+        return None
+
+
+@lru_cache(4096)
+def demangled(name: str) -> str:
+    """The full C++ signature. A name that is not mangled comes back as it is."""
+    if not name.startswith("_Z") or (runtime := _cxx_runtime()) is None:
+        return name
+    demangle = runtime["__cxa_demangle"]
+    demangle.restype = ctypes.c_void_p
+    if not (address := demangle(name.encode(), None, None, None)):
+        return name
+    signature = ctypes.string_at(address).decode(errors="replace")
+    runtime.free(ctypes.c_void_p(address))
+    return signature
+
+
+@lru_cache(4096)
+def readable(name: str) -> str:
+    """Without return type, namespaces and parameters, and with as much of its template as fits."""
+    short = demangled(name)
+    if short != name:
+        short = re.sub(r"\[abi:\w+\]", "", short)
+        while (shorter := _INNERMOST_PARENTHESES.sub("", short)) != short:
+            short = shorter
+        short = _INTEGER_SUFFIX.sub(r"\1", _SCOPE.sub("", _LAMBDA.sub("", short))).replace(" >", ">")
+        short = short[_before_templates(short).rfind(" ") + 1 :]
+        short = _fitted(short)
+    return short if len(short) <= _LONGEST else f"{short[: _LONGEST - 1]}…"
+
+
+def _before_templates(name: str) -> str:
+    """The same length, with template arguments blanked out, so that only the return type ends in a space."""
+    while (blanked := _INNERMOST_TEMPLATE.sub(lambda match: "_" * len(match[0]), name)) != name:
+        name = blanked
+    return name
+
+
+def _fitted(name: str) -> str:
+    """Drops the deepest template arguments first: PyTorch names the operation one or two levels down."""
+    depths, depth = [], 0
+    for character in name:
+        depth += character == "<"
+        depths.append(depth)
+        depth -= character == ">"
+    limit = max(depths, default=0)
+    shown = name
+    while len(shown) > _LONGEST and limit > 1:
+        limit -= 1
+        shown = "".join(character for character, depth in zip(name, depths, strict=True) if depth <= limit)
+    return shown

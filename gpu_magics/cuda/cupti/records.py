@@ -1,0 +1,167 @@
+"""CUPTI's activity buffers, decoded in bulk into two compact tables."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpu_magics.cuda.cupti.library import DRIVER, RUNTIME
+
+Rows = NDArray[Any]
+
+# CUPTI's kinds of record.
+COPY, FILL, DRIVER_CALL, RUNTIME_CALL, KERNEL, PEER_COPY = 1, 2, 4, 5, 10, 22
+
+# What the GPU did. Times are nanoseconds; `name` indexes Records.names; a PEER_COPY's kind becomes COPY.
+WORK = np.dtype(
+    [
+        *[("start", "i8"), ("end", "i8"), ("bytes", "i8"), ("name", "i4"), ("correlation", "u4")],
+        *[("stream", "u4"), ("grid", "i4", 3), ("block", "i2", 3), ("registers", "u2"), ("shared", "i4")],
+        *[("device", "u2"), ("kind", "u1"), ("direction", "u1")],
+    ]
+)
+# What the host asked for. `function` is a key of `library.functions()`.
+CALL = np.dtype(
+    [
+        *[("start", "i8"), ("end", "i8"), ("function", "u4"), ("thread", "u4"), ("correlation", "u4")],
+        ("result", "u4"),
+    ]
+)
+
+_PLACES = {1: "host to device", 2: "device to host", 8: "device to device", 9: "host to host", 10: "peer"}
+_PLACES |= {3: _PLACES[1], 4: _PLACES[2], 5: _PLACES[8], 6: _PLACES[8], 7: _PLACES[8]}  # CUDA arrays
+WITHIN_DEVICE = (5, 6, 7, 8)
+TO_HOST = (2, 4)
+
+
+def _layout(**fields: tuple[Any, int]) -> np.dtype[Any]:
+    formats, offsets = zip(*fields.values(), strict=True)
+    return np.dtype({"names": list(fields), "formats": formats, "offsets": offsets})
+
+
+# Records grow with each release of CUPTI, but these fields stay where they are.
+_SPAN = {"start": ("i8", 16), "end": ("i8", 24)}
+_TRANSFER = {**_SPAN, "bytes": ("i8", 8), "device": ("u4", 32), "stream": ("u4", 40)}
+_API = _layout(
+    function=("u4", 4),
+    start=("i8", 8),
+    end=("i8", 16),
+    thread=("u4", 28),
+    correlation=("u4", 32),
+    result=("u4", 36),
+)
+LAYOUTS = {
+    KERNEL: _layout(
+        **_SPAN,
+        registers=("u2", 6),
+        device=("u4", 40),
+        stream=("u4", 48),
+        grid=("3i4", 52),
+        block=("3i4", 64),
+        static_shared=("i4", 76),
+        dynamic_shared=("i4", 80),
+        correlation=("u4", 92),
+        name_address=("u8", 104),
+    ),
+    COPY: _layout(**_TRANSFER, direction=("u1", 4), correlation=("u4", 44)),
+    PEER_COPY: _layout(**_TRANSFER, direction=("u1", 4), correlation=("u4", 60)),
+    FILL: _layout(**_TRANSFER, correlation=("u4", 44)),
+    DRIVER_CALL: _API,
+    RUNTIME_CALL: _API,
+}
+
+
+class Records(NamedTuple):
+    """Both tables are in order of start. Work that had not finished has zero for its times."""
+
+    work: Rows
+    calls: Rows
+    names: Sequence[str]  # mangled, for kernels
+    dropped: int = 0
+
+
+class Decoder:
+    """`record_size(address)` and `read_name(address)` are all that it needs of the live library."""
+
+    def __init__(self, record_size: Callable[[int], int], read_name: Callable[[int], str]) -> None:
+        self.names: list[str] = []
+        self._record_size, self._read_name = record_size, read_name
+        self._words_by_kind: dict[int, int] = {}
+        self._indexes: dict[str, int] = {}
+
+    def decode(self, buffer: NDArray[np.uint8]) -> tuple[Rows, Rows]:
+        """The work and the calls in the valid part of one buffer."""
+        words = buffer.view("u4")
+        starts = self._walk(words)
+        kinds = words[starts]
+        work: list[Rows] = []
+        calls: list[Rows] = []
+        for kind, layout in LAYOUTS.items():
+            if len(chosen := starts[kinds == kind]):
+                windows = np.lib.stride_tricks.sliding_window_view(buffer, layout.itemsize)
+                raw = windows[chosen * 4].view(layout)[:, 0]
+                if layout is _API:
+                    calls.append(_calls(raw, kind))
+                else:
+                    work.append(self._work(raw, kind))
+        return joined(work, WORK), joined(calls, CALL)
+
+    def _walk(self, words: NDArray[np.uint32]) -> NDArray[np.intp]:
+        """Asking CUPTI for each record is ten times slower than asking once for the size of each kind."""
+        kinds, sizes = words.data, self._words_by_kind
+        starts: list[int] = []
+        position, end = 0, len(words)
+        while position < end:
+            starts.append(position)
+            try:
+                position += sizes[kinds[position]]
+            except KeyError:
+                if not (size := self._record_size(words.ctypes.data + 4 * position) // 4):
+                    break  # the end marker
+                sizes[kinds[position]] = size
+                position += size
+        return np.array(starts, np.intp)
+
+    def _work(self, raw: Rows, kind: int) -> Rows:
+        work = _copied(raw, WORK)
+        work["kind"] = COPY if kind == PEER_COPY else kind
+        if kind == KERNEL:
+            work["shared"] = raw["static_shared"] + raw["dynamic_shared"]
+            work["name"] = self._named(raw["name_address"], self._read_name)
+        elif kind == FILL:
+            work["name"] = self._index("memset")
+        else:
+            work["name"] = self._named(raw["direction"], lambda way: f"copy {_PLACES.get(way, '')}".strip())
+        return work
+
+    def _named(self, keys: Rows, name_of: Callable[[int], str]) -> Rows:
+        distinct, positions = np.unique(keys, return_inverse=True)
+        return np.array([self._index(name_of(key)) for key in distinct.tolist()])[positions]
+
+    def _index(self, name: str) -> int:
+        if name not in self._indexes:
+            self._indexes[name] = len(self.names)
+            self.names.append(name)
+        return self._indexes[name]
+
+
+def _calls(raw: Rows, kind: int) -> Rows:
+    calls = _copied(raw, CALL)
+    calls["function"] |= (DRIVER if kind == DRIVER_CALL else RUNTIME) << 16
+    return calls
+
+
+def _copied(raw: Rows, dtype: np.dtype[Any]) -> Rows:
+    rows = np.zeros(len(raw), dtype)
+    for field in set(dtype.names or ()) & set(raw.dtype.names or ()):
+        rows[field] = raw[field]
+    return rows
+
+
+def joined(parts: Sequence[Rows], dtype: np.dtype[Any]) -> Rows:
+    """In order of start. NumPy moves rows several times faster as plain bytes than field by field."""
+    plain = np.dtype((np.void, dtype.itemsize))
+    rows: Rows = np.concatenate([np.empty(0, plain), *(part.view(plain) for part in parts)]).view(dtype)
+    starts = rows["start"]
+    return rows.take(np.argsort(starts, kind="stable")) if (starts[1:] < starts[:-1]).any() else rows

@@ -1,0 +1,112 @@
+"""A trace of the GPU's work and the calls behind it. Traces nest and overlap, and share one attachment."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Self
+
+from gpu_magics.cuda.cupti import library
+from gpu_magics.cuda.cupti.attachment import Attachment
+from gpu_magics.cuda.cupti.records import CALL, WORK, Records, Rows, joined
+from gpu_magics.errors import Unavailable
+
+MOST_EVENTS = 2_000_000  # kernels and copies that one trace holds between drains
+_CALLS_PER_EVENT = 4
+
+_open: list["Trace"] = []
+_opening = threading.RLock()
+
+
+class Trace:
+    """Entering raises Unavailable where there can be no trace. Neither starts CUDA, nor waits for the GPU.
+
+    It records the calls that launch, copy or wait; with `all_calls`, every driver and runtime call. Records
+    of work that was queued just before it opened may be among them.
+    """
+
+    attachment: Attachment
+    now: Callable[[], int]  # nanoseconds, on the clock of the records
+
+    def __init__(self, *, all_calls: bool = False) -> None:
+        self.own_spans: list[int] = []  # the starts and ends, in turn, of `own_work`
+        self.full = False  # it reached MOST_EVENTS, and took no more
+        self._all_calls = all_calls
+        self._parts: list[tuple[Rows, Rows, int]] = []
+        self._events = self._calls = 0
+
+    def __enter__(self) -> Self:
+        if reason := library.why_no_trace():
+            raise Unavailable(reason)
+        with _opening:
+            self.attachment = _open[0].attachment if _open else Attachment(_deliver)
+            try:
+                _open.append(self)
+                if len(_open) == 1:
+                    self.attachment.attach()
+                else:
+                    self.attachment.flush(force=False)
+                    self._take_parts()
+                if self._all_calls:
+                    self.attachment.record_all_calls(True)
+                self.now = library.fastest_clock()
+            except BaseException:
+                self.__exit__()
+                raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        with _opening:
+            try:
+                if len(_open) == 1:
+                    self.attachment.detach()
+                else:
+                    self.attachment.flush(force=False)
+            finally:
+                _open.remove(self)
+            if self._all_calls and _open and not any(trace._all_calls for trace in _open):
+                self.attachment.record_all_calls(False)
+
+    def drain(self, *, force: bool = False) -> Records:
+        """The records since the last drain. It also works once the trace has closed.
+
+        CUPTI holds back a buffer until all of its work has finished, so wait for the GPU first. `force` takes
+        it regardless, and every open trace loses the times of that work: it is for after a fatal error.
+        """
+        if self in _open:
+            self.attachment.flush(force=force)
+        parts = self._take_parts()
+        work, calls = joined([part[0] for part in parts], WORK), joined([part[1] for part in parts], CALL)
+        return Records(work, calls, self.attachment.decoder.names, sum(part[2] for part in parts))
+
+    def _take_parts(self) -> list[tuple[Rows, Rows, int]]:
+        parts, self._parts, self._events, self._calls = self._parts, [], 0, 0
+        return parts
+
+    def _receive(self, work: Rows, calls: Rows, dropped: int) -> None:
+        self.full |= self._events >= MOST_EVENTS or self._calls >= MOST_EVENTS * _CALLS_PER_EVENT
+        if not self.full:
+            self._parts.append((work, calls, dropped))
+            self._events += len(work)
+            self._calls += len(calls)
+
+
+def _deliver(work: Rows, calls: Rows, dropped: int) -> None:
+    for trace in list(_open):
+        trace._receive(work, calls, dropped)
+
+
+def is_open() -> bool:
+    return bool(_open)
+
+
+@contextmanager
+def own_work() -> Iterator[None]:
+    """Marks the waits and kernels inside as ours, so that a profile does not charge them to the user."""
+    traces = [trace for trace in _open if len(trace.own_spans) % 2 == 0]  # not those already in one
+    for trace in traces:
+        trace.own_spans.append(trace.now())
+    try:
+        yield
+    finally:
+        for trace in traces:
+            trace.own_spans.append(trace.now())

@@ -1,0 +1,50 @@
+"""Pairs of CUDA events that span every stream of a context. Pass `libraries.gate` before using them."""
+
+from typing import Any
+
+from gpu_magics.cuda.driver import waits
+from gpu_magics.cuda.driver.calls import api, call
+from gpu_magics.cuda.driver.contexts import Context
+
+_LEGACY_STREAM = 1
+
+
+class EventPair:
+    """Every argument is made ready beforehand, because the microseconds of `start` and `stop` are counted."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._handle, self._stream = api().CUcontext(context.handle), api().CUstream(_LEGACY_STREAM)
+        self._covers_context = waits.has_context_events()
+        with context:
+            self._start: Any = call("cuEventCreate", 0)
+            self._stop: Any = call("cuEventCreate", 0)
+
+    def start(self) -> None:
+        """The context must be idle. A context event here would be stamped late, and read short."""
+        self._record(self._start)
+
+    def stop(self) -> None:
+        if self._covers_context:
+            call("cuCtxRecordEvent", self._handle, self._stop)
+        else:
+            waits.wait_for_context(self._context)
+            self._record(self._stop)
+
+    def wait(self) -> None:
+        waits.wait_for_event(self._stop)
+
+    def seconds(self) -> float:
+        return max(float(call("cuEventElapsedTime", self._start, self._stop)) / 1e3, 0)
+
+    def close(self) -> None:
+        api().cuEventDestroy(self._start)
+        api().cuEventDestroy(self._stop)
+
+    def _record(self, event: Any) -> None:
+        driver = api()
+        driver.cuCtxPushCurrent(self._handle)
+        try:
+            driver.cuEventRecord(event, self._stream)  # a failure shows when the pair is read
+        finally:
+            driver.cuCtxPopCurrent()

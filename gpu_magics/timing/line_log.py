@@ -1,0 +1,85 @@
+"""When the user's code moved from line to line."""
+
+import linecache
+from array import array
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from gpu_magics import notebook
+from gpu_magics.notebook import Place
+from gpu_magics.timing.spans import Integers
+
+MOST_MOVES = 10_000_000
+NOWHERE = Place("", 0, None, "(outside your lines)")
+_SHORT_GAP = 3  # lines
+
+
+class Moves(NamedTuple):
+    """From `times[i]` on, the code was at `places[where[i]]`. The last time is the end of the block."""
+
+    times: Integers
+    where: Integers
+    places: list[Place]  # NOWHERE, then in the order in which they first ran
+
+    def place_at(self, times: Integers) -> Integers:
+        return self.where.take(np.searchsorted(self.times, times, "right") - 1, mode="clip")
+
+
+class LineLog:
+    """`on_move` runs for every line of the user's, so it does as little as it can."""
+
+    def __init__(self, clock: Callable[[], int]) -> None:
+        self._log = log = array("q", [clock(), 0])  # a time and a place, in turn
+        self._indexes: dict[tuple[str, int], int] = {}
+        indexes, add, limit = self._indexes, log.fromlist, 2 * MOST_MOVES
+
+        def on_move(file: str, line: int) -> None:
+            if len(log) < limit:
+                add(
+                    [clock(), indexes.get((file, line)) or indexes.setdefault((file, line), len(indexes) + 1)]
+                )
+
+        self.on_move = on_move
+
+    @property
+    def full(self) -> bool:
+        return len(self._log) >= 2 * MOST_MOVES
+
+    def moves(self, ended: int) -> Moves:
+        if self.full:
+            self._log[-1] = 0
+        log = np.frombuffer(self._log, "i8")
+        times = np.r_[log[::2], ended]
+        return Moves(times, np.r_[log[1::2], 0].astype("i4"), [NOWHERE, *_places(list(self._indexes))])
+
+
+def _places(ran: list[tuple[str, int]]) -> list[Place]:
+    """The lines that ran, then those that make them readable: the headers above them, and short gaps."""
+    current = notebook.current()
+    cells = {file: current.cell_number(file) for file in dict(ran)}
+    known, context = set(ran), set()
+    for file, line in ran:
+        source = linecache.getlines(file)
+        context |= {(file, number) for number in _headers(source, line)}
+        following = [line + step for step in range(1, _SHORT_GAP + 2) if (file, line + step) in known]
+        context |= {(file, number) for number in range(line + 1, min(following, default=0))}
+    places = [
+        Place(file, line, cells[file], linecache.getline(file, line).rstrip())
+        for file, line in [*ran, *sorted(context - known)]
+    ]
+    return [place for index, place in enumerate(places) if index < len(ran) or place.source]
+
+
+def _headers(source: list[str], line: int) -> list[int]:
+    """The `def`, `for`, `else` and other lines under which this one is indented."""
+    headers, depth = [], None
+    for number in range(min(line, len(source)), 0, -1):
+        text = source[number - 1]
+        indent = len(text) - len(text.lstrip())
+        if text.strip() and not text.lstrip().startswith("#") and (depth is None or indent < depth):
+            headers.append(number)
+            if not (depth := indent):
+                break
+    return headers

@@ -1,0 +1,124 @@
+"""One run under the trace, with the time at which each line began."""
+
+import os
+import time
+from contextlib import ExitStack, closing
+
+import numpy as np
+
+from gpu_magics.cuda import presence
+from gpu_magics.cuda.cupti import library
+from gpu_magics.cuda.cupti.records import CALL, WORK, Records
+from gpu_magics.cuda.cupti.trace import Trace
+from gpu_magics.cuda.hardware import hardware
+from gpu_magics.display.blocks import Note
+from gpu_magics.display.units import duration
+from gpu_magics.errors import Unavailable
+from gpu_magics.lines import follow_lines
+from gpu_magics.timing import chrome_trace, frames, spans
+from gpu_magics.timing.attribution import attribute
+from gpu_magics.timing.line_log import MOST_MOVES, LineLog
+from gpu_magics.timing.profile_result import Profile as Profile
+from gpu_magics.timing.request import Amount, Baseline, Params, Request
+from gpu_magics.timing.stopwatch import NO_CUDA, Lap, Stopwatch
+from gpu_magics.timing.verdict import judge
+
+_NOTICEABLE = 0.05  # of the run's length
+
+
+class profile:
+    """Trace one run of a block, for any library, and give each kernel, copy and sync to its line.
+
+        with profile() as p: ...
+
+    It waits for the GPU before and after the block, and never inside it. Where there can be no trace, the
+    block still runs and is timed. `save` is a path for a Chrome trace; the other arguments are as in
+    `benchmark`. Gives a `Profile`, which is filled in at the end.
+    """
+
+    def __init__(
+        self,
+        name: str = "",
+        *,
+        params: Params = None,
+        baseline: Baseline = None,
+        bytes: Amount = None,
+        flops: Amount = None,
+        save: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self._request = Request(name, params, baseline, bytes, flops)
+        self._file = None if save is None else chrome_trace.writable_path(save)
+
+    def __enter__(self) -> Profile:
+        self._result = Profile(self._request.name, self._request.params)
+        self._trace: Trace | None = None
+        with ExitStack() as stack:
+            self._stopwatch = stack.enter_context(closing(Stopwatch()))
+            self._stopwatch.settle()
+            try:
+                self._trace = stack.enter_context(Trace())
+            except Unavailable as refusal:
+                if not presence.why_no_cuda("Tracing"):  # otherwise the lap gives the reason
+                    self._warn(f"Not profiled on the GPU. {refusal}")
+            self._stopwatch.settle()  # the first calls after attaching are slow
+            self._now = self._trace.now if self._trace else time.perf_counter_ns
+            self._log = LineLog(self._now)
+            stack.enter_context(follow_lines(self._log.on_move))
+            self._stack = stack.pop_all()
+        self._stopwatch.start()
+        return self._result
+
+    def __exit__(self, error_type: type[BaseException] | None, *exception: object) -> None:
+        with self._stack:
+            if error_type is not None:
+                return
+            ended, lap = self._now(), self._stopwatch.stop()
+        self._fill(lap, ended)
+        if self._file and self._result.busy is not None:
+            self._save(self._file)
+
+    def _fill(self, lap: Lap, ended: int) -> None:
+        result, trace, moves = self._result, self._trace, self._log.moves(ended)
+        result._take(lap)
+        records = spans.finished(trace.drain()) if trace else _nothing()
+        gap = None
+        if trace:
+            waited = lap.wall is not None and lap.reason != NO_CUDA
+            gap = spans.why_incomplete(records, trace.full, waited_after=ended if waited else None)
+        traced = trace is not None and not (gap and not len(records.work))
+        if gap:
+            self._warn(
+                f"{gap} These figures leave work out." if traced else f"Not profiled on the GPU. {gap}"
+            )
+        if self._log.full:
+            self._warn(f"Lines were followed for the first {MOST_MOVES:,} steps; later work has no line.")
+
+        own_spans = trace.own_spans if trace else []
+        run = result._run = attribute(records, moves, own_spans, library.functions() if trace else {})
+        result.lines, result.kernels = (
+            frames.lines_frame(run, traced=traced),
+            frames.kernels_frame(run, hardware),
+        )
+        if traced:
+            result.busy = spans.covered(run.work)
+            if not gap and (span := lap.elapsed or lap.wall):
+                result.verdict = judge(run, span)
+            edges = np.array(own_spans, "i8").clip(run.began, run.ended)
+            if (ours := int(np.diff(edges)[::2].sum()) / 1e9) > _NOTICEABLE * lap.host:
+                self._warn(f"Another magic's checks took {duration(ours)} of this run; profile it alone too.")
+        self._request.complete(result, np.unique(run.work["device"]).tolist())
+
+    def _save(self, file: os.PathLike[str]) -> None:
+        try:
+            self._result._notes.append(
+                Note(f"Saved `{self._result.save(file)}`; open it at ui.perfetto.dev.")
+            )
+        except (OSError, ValueError) as error:
+            self._warn(f"The trace was not saved: {error}")
+
+    def _warn(self, words: str) -> None:
+        self._result._notes.append(Note(words, "warning"))
+
+
+def _nothing() -> Records:
+    return Records(np.empty(0, WORK), np.empty(0, CALL), [])

@@ -1,0 +1,130 @@
+"""What every timed result has, and the lines that show it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from gpu_magics.display.blocks import Block, Displayable, Note
+from gpu_magics.display.units import duration, figure, percent
+from gpu_magics.timing.statistics import Estimate, Speedup
+from gpu_magics.timing.stopwatch import STARTED_CUDA, Lap
+
+CLOCKS = ("busy", "elapsed", "wall", "host")
+
+
+@dataclass(repr=False, eq=False)
+class Result(Displayable):
+    """Times are seconds. One that could not be taken is None, and `notes` says why."""
+
+    name: str = ""
+    params: dict[str, object] = field(default_factory=dict)
+    busy: float | None = None
+    elapsed: float | None = None
+    host: float | None = None
+    wall: float | None = None
+    bytes: float | None = None
+    flops: float | None = None
+    peak_bandwidth: float | None = None
+    baseline: str | None = None
+    speedups: dict[str, Speedup] = field(default_factory=dict)  # over the baseline, by clock
+    _notes: list[Note] = field(default_factory=list)
+
+    @property
+    def notes(self) -> list[str]:
+        return [note.words for note in self._notes]
+
+    @property
+    def bandwidth(self) -> float | None:
+        """Bytes a second of busy time; failing that, of elapsed or of wall time."""
+        return self._rate(self.bytes)
+
+    @property
+    def flop_rate(self) -> float | None:
+        """Floating-point operations a second, on the same clock as `bandwidth`."""
+        return self._rate(self.flops)
+
+    @property
+    def speedup(self) -> float | None:
+        """The baseline's elapsed time over ours (wall time without a GPU). `speedups` has the intervals."""
+        found = self.speedups.get("elapsed") or self.speedups.get("wall")
+        return found.ratio if found else None
+
+    def _estimates(self) -> dict[str, Estimate]:
+        times = {"elapsed": self.elapsed, "busy": self.busy, "wall": self.wall}
+        return {clock: Estimate(time) for clock, time in times.items() if time is not None}
+
+    def _take(self, lap: Lap) -> None:
+        self.elapsed, self.host, self.wall = lap.elapsed, lap.host, lap.wall
+        if lap.error:
+            self._notes.append(Note(f"The GPU could not be timed. {lap.error}", "bad"))
+        elif lap.reason:
+            doubtful = lap.wall is None or lap.reason == STARTED_CUDA
+            self._notes.append(Note(lap.reason, "warning" if doubtful else "plain"))
+
+    def _rate_clock(self) -> str | None:
+        return next((clock for clock in CLOCKS[:3] if getattr(self, clock)), None)
+
+    def _rate(self, amount: float | None) -> float | None:
+        clock = self._rate_clock()
+        return None if amount is None or clock is None else float(amount / getattr(self, clock))
+
+    def _title(self) -> str:
+        params = ", ".join(f"{key}={value}" for key, value in self.params.items())
+        title = f"{self.name} ({params})" if params else self.name
+        return title and f"{title}: "
+
+    def _times(self, *clocks: str, digits: int = 3) -> list[str]:
+        """'10.0 ms elapsed', for each of these clocks that was read."""
+        times = {clock: getattr(self, clock) for clock in clocks}
+        return [
+            f"{duration(time, digits=digits)} {clock}" for clock, time in times.items() if time is not None
+        ]
+
+    def _remarks(self) -> Iterator[Block]:
+        if self.baseline is not None:
+            yield self._comparison()
+        if self.bytes is not None or self.flops is not None:
+            yield Note(self._throughput())
+        yield from self._notes
+
+    def _comparison(self) -> Note:
+        if not self.speedups:
+            return Note(f"No speed-up over `{self.baseline}`: they have no clock in common.", "warning")
+        parts = [f"{_change(change)} in {clock} time" for clock, change in self.speedups.items()]
+        first = next(iter(self.speedups.values()))
+        words = f"Against `{self.baseline}`: {'; '.join(parts)}."
+        if first.measurable is None:
+            return Note(f"{words} Too few runs for an interval: `--bench` both to tell it from noise.")
+        return Note(words, "plain" if not first.measurable else "good" if first.ratio > 1 else "warning")
+
+    def _throughput(self) -> str:
+        parts = []
+        if self.bandwidth is not None:
+            parts.append(_per_second(self.bandwidth, "B", "kMG"))
+            if self.peak_bandwidth:
+                share = self.bandwidth / self.peak_bandwidth
+                peak = _per_second(self.peak_bandwidth, "B", "kMG")
+                cached = "; the data fits in a cache, or the count is too high" if share > 1 else ""
+                parts[0] += f" ({percent(share)} of the peak {peak}{cached})"
+        if self.flop_rate is not None:
+            parts.append(_per_second(self.flop_rate, "FLOP", "kMGTP"))
+        if not parts:
+            return "Throughput is unknown without a finished time."
+        return f"{' and '.join(parts)}, by {self._rate_clock()} time."
+
+
+def _change(change: Speedup) -> str:
+    faster = change.ratio >= 1
+    ratio = change.ratio if faster else 1 / change.ratio
+    words = f"{figure(ratio)}× {'faster' if faster else 'slower'}"
+    if change.low is None or change.high is None:
+        return words
+    if not change.measurable:
+        return f"no measurable difference ({figure(change.low)}× to {figure(change.high)}×)"
+    low, high = (change.low, change.high) if faster else (1 / change.high, 1 / change.low)
+    return f"{words} ({figure(low)}× to {figure(high)}×)"
+
+
+def _per_second(rate: float, unit: str, multiples: str) -> str:
+    prefixes = ["", *multiples]
+    step = max((step for step in range(len(prefixes)) if rate >= 999.5 * 1000 ** (step - 1)), default=0)
+    return f"{figure(rate / 1000**step)} {prefixes[step]}{unit}/s"

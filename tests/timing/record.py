@@ -1,0 +1,119 @@
+"""Records the traces that the tests replay. On a GPU: python -m tests.timing.record [FOLDER]"""
+
+import base64
+import json
+import lzma
+import sys
+import time
+from pathlib import Path
+from unittest import mock
+
+from gpu_magics import profile
+from gpu_magics.cuda.cupti import attachment, library, records
+from gpu_magics.cuda.hardware import hardware
+from gpu_magics.timing import profiler
+
+FILE = Path(__file__).with_name("traces.json.xz")
+
+
+def training(model, batch, optimizer):
+    optimizer.zero_grad()
+    out = model(batch)
+    loss = out.square().mean()
+    loss.backward()
+    optimizer.step()
+
+
+def tiny_launches(x):
+    for _ in range(300):
+        x += 1
+
+
+def item_in_a_loop(tensor):
+    total = 0
+    for _ in range(40):
+        mean = tensor.mean()
+        total += mean.item()
+
+
+def download(large):
+    doubled = large * 2
+    doubled.get()
+
+
+def slow_host(x):
+    x += 1
+    time.sleep(0.02)
+    x += 1
+
+
+def two_streams(first, second, large):
+    with first:
+        large.sum()
+    with second:
+        large.max()
+
+
+def record(scenario, *arguments):
+    """Everything that crossed from the gateway into the logic."""
+    buffers, sizes, names, inputs = [], {}, {}, []
+    decode, attribute = records.Decoder.decode, profiler.attribute
+
+    def keep_buffer(decoder, buffer):
+        buffers.append(base64.b64encode(buffer.tobytes()).decode())
+        decoded = decode(decoder, buffer)
+        sizes.update({kind: 4 * words for kind, words in decoder._words_by_kind.items()})
+        return decoded
+
+    read_name = attachment.read_name
+    scenario(*arguments)
+    with (
+        mock.patch.object(records.Decoder, "decode", keep_buffer),
+        mock.patch.object(attachment, "read_name", lambda at: names.setdefault(at, read_name(at))),
+        mock.patch.object(profiler, "attribute", lambda *given: inputs.extend(given) or attribute(*given)),
+        profile() as result,
+    ):
+        scenario(*arguments)
+    print(result, end="\n\n")
+    traced, moves, own_spans, _ = inputs
+    return {
+        "buffers": buffers,
+        "sizes": sizes,
+        "names": names,
+        "functions": {key: library.function_name(key) for key in set(traced.calls["function"].tolist())},
+        "times": moves.times.tolist(),
+        "where": moves.where.tolist(),
+        "places": [place._replace(file=Path(place.file).name) for place in moves.places],
+        "own_spans": own_spans,
+        "lap": [result.host, result.wall, result.elapsed],
+    }
+
+
+def main():
+    import cupy
+    import torch
+
+    layers = [
+        torch.nn.Linear(4096, 4096),
+        torch.nn.GELU(),
+        torch.nn.LayerNorm(4096),
+        torch.nn.Linear(4096, 4096),
+    ]
+    model = torch.nn.Sequential(*layers).cuda()
+    batch = torch.randn(4096, 4096, device="cuda")
+    x, large = cupy.zeros(8, "f4"), cupy.ones(2**25, "f4")
+    scenarios = {
+        training: (model, batch, torch.optim.Adam(model.parameters())),
+        tiny_launches: (x,),
+        item_in_a_loop: (torch.ones(1000, device="cuda"),),
+        download: (large,),
+        slow_host: (x,),
+        two_streams: (cupy.cuda.Stream(non_blocking=True), cupy.cuda.Stream(non_blocking=True), large),
+    }
+    traces = {scenario.__name__: record(scenario, *arguments) for scenario, arguments in scenarios.items()}
+    file = Path(sys.argv[1], FILE.name) if sys.argv[1:] else FILE
+    file.write_bytes(lzma.compress(json.dumps({"hardware": hardware(0), "traces": traces}).encode()))
+
+
+if __name__ == "__main__":
+    main()
