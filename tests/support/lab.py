@@ -15,9 +15,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
 from pathlib import Path
 from textwrap import dedent
+from urllib.parse import urlsplit
 
 import nbformat
 import nbformat.sign
@@ -111,6 +113,12 @@ class Lab:
         if notebook is None:
             tab.run("%load_ext gpu_magics")
         return tab
+
+    def home_page(self):
+        """The path to which the server sends a visitor."""
+        with closing(HTTPConnection(urlsplit(self.url).netloc, timeout=PATIENCE_SECONDS)) as connection:
+            connection.request("GET", f"/?token={self._token}")
+            return urlsplit(connection.getresponse().headers["Location"]).path
 
     def _start_server(self, python, env):
         home = self.folder / ".jupyter"

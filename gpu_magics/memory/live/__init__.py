@@ -1,0 +1,1 @@
+"""Memory over time: taking samples, and keeping a day of them in a fixed size."""

@@ -1,0 +1,85 @@
+"""One sample: each device's ledger, reduced to the few layers that a chart can show."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gpu_magics.cuda import devices, nvml
+from gpu_magics.memory.ledger import CACHED, IN_USE, PLANS, PREALLOCATED, DeviceLedger, read_ledgers
+
+LAYERS = ("in_use", "cached", "rest_of_process", "other_processes", "unattributed")
+
+
+class Figures(NamedTuple):
+    """The layers that are not None add up to `used`. Those that cannot be told apart are `unattributed`."""
+
+    in_use: float | None = None
+    cached: float | None = None
+    rest_of_process: float | None = None
+    other_processes: float | None = None
+    unattributed: float | None = None
+    used: float | None = None
+    utilisation: float | None = None
+
+
+class Source(NamedTuple):
+    """A GPU, or a host that has none. `host` is set in a cluster."""
+
+    key: str
+    device: int | None
+    name: str
+    total: int | None
+    host: str = ""
+    workers: tuple[str, ...] = ()
+
+    @property
+    def title(self) -> str:
+        return " ".join(filter(None, (self.host, "Host" if self.device is None else f"GPU {self.device}")))
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """Of the layers."""
+        us = "the workers" if self.host else "this process"
+        in_use = us.capitalize() if self.device is None else "In use"
+        return in_use, "Cached", f"Rest of {us}", "Other processes", "Context and others"
+
+
+class Absent(NamedTuple):
+    """A worker that gave no figures."""
+
+    worker: str
+    reason: str
+
+
+class Sample(NamedTuple):
+    gauges: Sequence[tuple[Source, Figures]]
+    notes: tuple[str, ...] = ()
+    absent: tuple[Absent, ...] = ()
+
+
+def figures_of(ledger: DeviceLedger, utilisation: float | None) -> Figures:
+    in_use, cached = (
+        sum(entry.bytes for entry in ledger.entries if entry.kind in kinds)
+        for kinds in ((IN_USE, PLANS), (CACHED, PREALLOCATED))
+    )
+    pools = in_use + cached
+    ours = pools if ledger.process is None else max(pools, ledger.process)
+    beyond = None if ledger.used is None else max(ledger.used - ours, 0)
+    if ledger.device is None:
+        return Figures(in_use, other_processes=beyond, used=ledger.used)
+    if ledger.process is None:
+        return Figures(in_use, cached, None, None, beyond, ledger.used, utilisation)
+    return Figures(in_use, cached, ours - pools, beyond, None, ledger.used, utilisation)
+
+
+def read_local(device: int | None = None) -> Sample:
+    """This process's view of its devices. Safe on any thread, and starts no CUDA."""
+    ledgers = read_ledgers(device)
+    gpus = {each.uuid: each.gpu for each in devices.visible()}
+    gauges = [
+        (
+            Source(ledger.uuid, ledger.device, ledger.name, ledger.total),
+            figures_of(ledger, nvml.utilisation(gpus.get(ledger.uuid))),
+        )
+        for ledger in ledgers
+    ]
+    return Sample(gauges, tuple(dict.fromkeys(note for ledger in ledgers for note in ledger.notes)))

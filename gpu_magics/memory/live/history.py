@@ -1,0 +1,100 @@
+"""Samples over time, in a fixed size. A row holds from its time until the next row of its device."""
+
+from array import array
+from collections.abc import Sequence
+from math import nan
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpu_magics.memory.live.gauges import Figures, Source
+
+COLUMNS = ("time", "cell", *Figures._fields)
+TIME, CELL, IN_USE, USED = (COLUMNS.index(name) for name in ("time", "cell", "in_use", "used"))
+MOST_ROWS = 60_000  # of all devices together
+MOST_ROWS_EACH = 6_000
+_FEWEST_ROWS_EACH = 48
+_HOST_NOISE = 0.002  # of its memory: a host is never quite still
+
+Rows = NDArray[np.float64]  # NaN is unknown
+
+
+class Track:
+    """One device's rows."""
+
+    def __init__(self, number: int, source: Source) -> None:
+        self.number, self.source = number, source
+        self.latest = Figures()
+        self._values = array("d")
+
+    def __len__(self) -> int:
+        return len(self._values) // len(COLUMNS)
+
+    def rows(self) -> Rows:
+        return np.array(self._values).reshape(-1, len(COLUMNS))
+
+    def last_row(self) -> Sequence[float]:
+        return self._values[-len(COLUMNS) :]
+
+    def differs(self, figures: Figures, *, exactly: bool) -> bool:
+        if not self._values:
+            return True
+        if exactly or self.source.device is not None or figures.used is None or self.latest.used is None:
+            return figures != self.latest
+        steps = (abs((new or 0) - (old or 0)) for new, old in zip(figures, self.latest, strict=True))
+        return max(steps) > _HOST_NOISE * (self.source.total or 0)
+
+    def append(self, time: float, cell: int | None, figures: Figures, limit: int) -> None:
+        self.latest = figures
+        self._values.extend([nan if value is None else value for value in (time, cell, *figures)])
+        if len(self) > limit:
+            self._values = array("d", thinned(self.rows(), limit).tobytes())
+
+
+class History:
+    def __init__(self) -> None:
+        self.tracks: dict[str, Track] = {}
+
+    def add(
+        self,
+        time: float,
+        cell: int | None,
+        gauges: Sequence[tuple[Source, Figures]],
+        *,
+        exactly: bool = False,
+    ) -> list[Track]:
+        """Record what has changed, and return those tracks. A device that is left out becomes unknown."""
+        for source, _ in gauges:
+            if source.key not in self.tracks:
+                self.tracks[source.key] = Track(len(self.tracks), source)
+            self.tracks[source.key].source = source
+        limit = max(min(MOST_ROWS // max(len(self.tracks), 1), MOST_ROWS_EACH), _FEWEST_ROWS_EACH)
+        given, unknown = {source.key: figures for source, figures in gauges}, Figures()
+        changed = []
+        for key, track in self.tracks.items():
+            if track.differs(figures := given.get(key, unknown), exactly=exactly):
+                track.append(time, cell, figures, limit)
+                changed.append(track)
+        return changed
+
+
+def thinned(rows: Rows, limit: int) -> Rows:
+    """At most three quarters of `limit` rows: the newest quarter, and the telling ones among the rest.
+
+    The old rows fall into spans of time that widen with age. Each span keeps its highest rows, a gap or else
+    its lowest row, and its last. So every row that is left is a real sample, and no peak is lost.
+    """
+    old = rows[1 : -(limit // 4)]
+    depth = np.sqrt(np.maximum(old[-1, TIME] - old[:, TIME], 0))
+    spans = (depth * (limit // 8 - 2) / (depth.max() or 1)).astype(int)
+    keep = np.zeros(len(old), dtype=bool)
+    used, in_use = old[:, USED], old[:, IN_USE]
+    for first, second in (
+        (np.nan_to_num(used, nan=-1), in_use),
+        (np.nan_to_num(in_use, nan=-1), used),
+        (-np.nan_to_num(in_use, nan=-1), -used),
+        (old[:, TIME], old[:, TIME]),
+    ):
+        order = np.lexsort((-second, -first, spans))
+        keep[order[np.unique(spans[order], return_index=True)[1]]] = True
+    return np.concatenate([rows[:1], old[keep], rows[-(limit // 4) :]])

@@ -1,0 +1,98 @@
+"""All that a monitor knows: the history, the cells that ran, the largest variables, and what went wrong."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from gpu_magics.memory.live.gauges import Absent, Sample
+from gpu_magics.memory.live.history import COLUMNS, History, Track
+from gpu_magics.memory.live.variables import Variables
+from gpu_magics.notebook import CellRun
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MOST_CELLS = 5_000
+_SOURCE_CHARACTERS = 80
+
+
+class Mark(NamedTuple):
+    """A cell on the time axis."""
+
+    number: int
+    start: float
+    end: float | None  # None while it runs
+    source: str
+    failed: bool = False
+
+
+class Failure(NamedTuple):
+    time: float
+    message: str
+    ongoing: bool = True
+
+
+class Recording:
+    """Plain data with no clock, thread or lock of its own. Times are seconds since the epoch."""
+
+    def __init__(self, began: float) -> None:
+        self.began = self.sampled = began
+        self.history = History()
+        self.marks: deque[Mark] = deque(maxlen=MOST_CELLS)
+        self.variables = Variables()
+        self.notes: tuple[str, ...] = ()
+        self.absent: tuple[Absent, ...] = ()
+        self.failure: Failure | None = None
+
+    @property
+    def running(self) -> Mark | None:
+        return self.marks[-1] if self.marks and self.marks[-1].end is None else None
+
+    def add(self, time: float, sample: Sample, *, exactly: bool = False) -> list[Track]:
+        """Returns the tracks that changed."""
+        self.sampled, self.notes, self.absent = time, sample.notes, sample.absent
+        if self.failure and self.failure.ongoing:
+            self.failure = self.failure._replace(ongoing=False)
+        return self.history.add(time, self._cell, sample.gauges, exactly=exactly)
+
+    def add_gap(self, time: float) -> list[Track]:
+        return self.history.add(time, self._cell, ())
+
+    def add_failure(self, time: float, error: Exception) -> None:
+        message = f"{type(error).__name__}: {error}".splitlines()[0][:300]
+        if not (self.failure and self.failure.ongoing and self.failure.message == message):
+            self.failure = Failure(time, message)
+
+    def start_cell(self, time: float, cell: CellRun) -> None:
+        lines = (line.strip() for line in cell.source[:2000].splitlines())
+        first = next((line for line in lines if line and not line.startswith(("#", "%%"))), "")
+        source = first if len(first) <= _SOURCE_CHARACTERS else f"{first[: _SOURCE_CHARACTERS - 1]}…"
+        self.end_cell(time, failed=False)
+        self.marks.append(Mark(cell.number, time, None, source))
+
+    def end_cell(self, time: float, *, failed: bool) -> None:
+        if mark := self.running:
+            self.marks[-1] = mark._replace(end=time, failed=failed)
+
+    def frame(self) -> pd.DataFrame:
+        import pandas as pd
+
+        tracks = list(self.history.tracks.values())
+        rows = np.concatenate([np.empty((0, len(COLUMNS))), *(track.rows() for track in tracks)])
+        frame = pd.DataFrame(rows, columns=list(COLUMNS))
+        frame = frame.astype({**dict.fromkeys(COLUMNS[1:], "Int64"), "utilisation": "Float64"})
+        frame["time"] = pd.to_datetime((rows[:, 0] * 1e6).astype("int64"), unit="us", utc=True)
+        owners = np.repeat(np.arange(len(tracks)), [len(track) for track in tracks])
+        sources = [track.source for track in tracks]
+        frame.insert(1, "device", pd.array([each.device for each in sources], dtype="Int64").take(owners))
+        frame.insert(9, "total", pd.array([each.total for each in sources], dtype="Int64").take(owners))
+        if any(each.host for each in sources):
+            frame.insert(1, "host", pd.array([each.host for each in sources], dtype="string").take(owners))
+        return frame.sort_values("time", kind="stable", ignore_index=True)
+
+    @property
+    def _cell(self) -> int | None:
+        return self.running.number if self.running else None

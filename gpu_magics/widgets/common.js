@@ -1,0 +1,33 @@
+// What our widgets' pages share.
+
+/** An element. Strings among the children stay text; `props` that are functions listen to that event. */
+export function el(tag, props = {}, ...children) {
+  const node = document.createElement(tag);
+  for (const [name, value] of Object.entries(props)) {
+    if (typeof value === "function") node.addEventListener(name, value);
+    else node.setAttribute(name, value);
+  }
+  node.append(...children);
+  return node;
+}
+
+/** Bytes as display/units.py writes them. */
+export function size(bytes) {
+  if (!Number.isFinite(bytes)) return "unknown";
+  const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
+  let step = 0;
+  for (; bytes >= 1023.5 && step < units.length - 1; step++) bytes /= 1024;
+  const digits = step === 0 || bytes >= 99.95 ? 0 : bytes >= 9.995 ? 1 : 2;
+  const figure = bytes.toLocaleString("en", { minimumFractionDigits: digits, maximumFractionDigits: digits });
+  return `${figure} ${units[step]}`;
+}
+
+/** False where the kernel that made the widget is gone, as after a restart. */
+export function send(model, message) {
+  try {
+    model.send(message);
+    return true;
+  } catch {
+    return false;
+  }
+}
