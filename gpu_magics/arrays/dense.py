@@ -88,17 +88,20 @@ def read(x: object) -> Dense | pd.DataFrame | Mapping[str, NDArray[Any]] | None:
     library = libraries.library_of(type(x))
     if library is None:
         return _read_foreign(x)
-    if (buffer := library.device_buffer(x)) is not None and calls.api() is not None:
+    if calls.api() is None:
+        if not library.wait_unaided(x):
+            raise transfer.during_capture()
+    elif (buffer := library.device_buffer(x)) is not None:
         transfer.settle()
         return DeviceDense(buffer)
+    elif any(map(transfer.gpu_may_write, library.facts(x).allocations)):
+        transfer.settle()
     if isinstance(x, np.ndarray):
         if np.ma.is_masked(x):
             raise BadValue("the array has masked elements, which have no value; pass x.filled(value)")
         x = np.asarray(x)
-    if any(map(transfer.gpu_may_write, library.facts(x).allocations)):
-        transfer.settle()
-    if (table := library.table(x)) is not None:
-        return table
+    if library.is_table(x):
+        return library.table(x)
     try:
         return LibraryDense(x, library)
     except (RuntimeError, TypeError):  # it cannot be sliced, like a tensor that is quantised by channel

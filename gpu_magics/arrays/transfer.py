@@ -36,9 +36,11 @@ _stages_lock = threading.Lock()
 def settle() -> None:
     """Wait for whatever may still be writing an array: any stream, on any device in use."""
     if not gate.wait_for(contexts.contexts_in_use()):
-        raise Unavailable(
-            "an array cannot be read during a CUDA graph capture; read it after the capture ends"
-        )
+        raise during_capture()
+
+
+def during_capture() -> Unavailable:
+    return Unavailable("an array cannot be read during a CUDA graph capture; read it after the capture ends")
 
 
 def gpu_may_write(allocation: Allocation) -> bool:
