@@ -1,26 +1,18 @@
-"""Our own array types, which each wrap an array of another library."""
+"""Our own array types: `DeviceVec`, and the views of memory that C++ owns."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
-
-from gpu_magics.libraries import library_of
 from gpu_magics.libraries.base import ArrayFacts, DeviceBuffer, Library
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 
 class OwnArray:
-    """Counts, converts and is named in reports as the array in `_array`."""
+    """The types live in arrays/, above this layer, so they describe themselves."""
 
-    _array: Any
+    def _facts(self) -> ArrayFacts:
+        raise NotImplementedError
 
-
-def _inner(array: OwnArray) -> Library:
-    library = library_of(type(array._array))
-    assert library is not None
-    return library
+    def _buffer(self) -> DeviceBuffer:
+        raise NotImplementedError
 
 
 class Own(Library):
@@ -30,13 +22,10 @@ class Own(Library):
         return (OwnArray,)
 
     def facts(self, array: OwnArray) -> ArrayFacts:
-        return _inner(array).facts(array._array)
+        return array._facts()
 
-    def device_buffer(self, array: OwnArray) -> DeviceBuffer | None:
-        return _inner(array).device_buffer(array._array)
-
-    def host_copy(self, array: OwnArray) -> NDArray[Any]:
-        return _inner(array).host_copy(array._array)
+    def device_buffer(self, array: OwnArray) -> DeviceBuffer:
+        return array._buffer()
 
 
 LIBRARY = Own()

@@ -1,0 +1,64 @@
+"""Addresses and lengths as users hand them over, and host memory read without risk of a crash."""
+
+import ctypes
+import operator
+import os
+from typing import Any
+
+import numpy as np
+
+from gpu_magics.errors import BadType, BadValue
+
+_PIPE_BYTES = 4096  # what a pipe holds on every platform
+
+
+def address_of(pointer: Any, what: str = "an address") -> int:
+    """From an integer or a ctypes pointer. ctypes gives None for a null pointer."""
+    if isinstance(pointer, ctypes.c_void_p | ctypes._Pointer | type(None)):
+        return ctypes.cast(pointer, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
+    address = _integer(pointer, f"{what} is an integer or a ctypes pointer")
+    if not 0 <= address < 2**64:
+        raise BadValue(f"{address:#x} is not {what}{restype_hint(address)}")
+    return address
+
+
+def restype_hint(address: int) -> str:
+    """Unless told otherwise, ctypes cuts a function's result down to an int."""
+    cut = address and -(2**31) <= address < 2**31
+    return "; if a C function returned it, set its restype to ctypes.c_void_p" if cut else ""
+
+
+def integers(values: Any, what: str) -> tuple[int, ...]:
+    """One integer, or a sequence of them."""
+    each = values if isinstance(values, tuple | list) else [values]
+    return tuple(_integer(value, f"{what} is an integer or a tuple of integers") for value in each)
+
+
+def shape_of(shape: Any) -> tuple[int, ...]:
+    lengths = integers(shape, "a shape")
+    if any(length < 0 for length in lengths):
+        raise BadValue(f"a length cannot be negative, as in {lengths}")
+    return lengths
+
+
+def _integer(value: Any, rule: str) -> int:
+    try:
+        return operator.index(value.value if isinstance(value, ctypes._SimpleCData) else value)
+    except TypeError:
+        raise BadType(f"{rule}, not a {type(value).__name__}") from None
+
+
+def read_host(address: int, nbytes: int) -> np.ndarray[Any, np.dtype[np.uint8]] | None:
+    """A copy, or None if the range is not readable. The system reads it for us, and fails where we would crash."""
+    copied = bytearray()
+    reader, writer = os.pipe()
+    try:
+        while left := min(nbytes - len(copied), _PIPE_BYTES):
+            written = os.write(writer, (ctypes.c_char * left).from_address(address + len(copied)))
+            copied += os.read(reader, written)
+    except OSError:
+        return None
+    finally:
+        os.close(reader)
+        os.close(writer)
+    return np.frombuffer(copied, np.uint8)

@@ -1,0 +1,102 @@
+"""The numbers of one line of a text dump, written and read."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpu_magics.errors import BadType, BadValue
+
+EMPTY = "[]"  # a blank line would be lost at the end of a spreadsheet
+_SEVEN_DECIMALS = re.compile(r"\.\d{7}(?![\de])")
+_THREE_DECIMALS = re.compile(r"\.\d{3}(?![\de])")
+_INTEGER = re.compile(r"[+-]?\d+")
+# As C runtimes print them: "-nan(ind)", "1.#QNAN00", "-1.#IND000", "1.#INF000".
+_C_NAN = re.compile(r"[+-]?(?:nan\(\w*\)|1\.#(?:[QS]NAN|IND)0*)", re.IGNORECASE)
+_C_INFINITY = re.compile(r"([+-]?)1\.#INF0*", re.IGNORECASE)
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?:[,' \u00a0\u202f\u2019]\d{3})+(?:\.\d*)?")
+_SWAP_MARKS = str.maketrans(",.", ".,")
+
+
+def spelled(values: NDArray[Any], separator: str, decimal: str) -> str:
+    """Floats are spelled as doubles, since the file does not say how wide they were."""
+    line = separator.join(map(_complex if values.dtype.kind == "c" else repr, _python_numbers(values)))
+    # Exactly seven decimals are how a reader knows the rounded values of the C++ helper.
+    line = _SEVEN_DECIMALS.sub(r"\g<0>0", line)
+    if separator == ";" or decimal == ",":  # where 1.234 and 1,234 could be over a thousand
+        line = _THREE_DECIMALS.sub(r"\g<0>0", line)
+    if separator == decimal:
+        line = '"' + line.replace(",", '","') + '"'
+    return line.replace(".", decimal)
+
+
+def require_spellable(dtype: np.dtype[Any]) -> None:
+    if dtype.kind not in "biufc" or dtype.itemsize > (16 if dtype.kind == "c" else 8):
+        raise BadType(f"a text dump holds plain numbers of up to 64 bits, not {dtype}; use a .npy file")
+
+
+def _python_numbers(values: NDArray[Any]) -> list[Any]:
+    numbers: list[Any] = (values.astype(np.uint8) if values.dtype.kind == "b" else values).tolist()
+    return numbers
+
+
+def _complex(value: complex) -> str:
+    return f"({value.real!r}{value.imag:+}j)"  # without the brackets, a spreadsheet sees a formula in -1+2j
+
+
+def has_seven_decimals(cells: Sequence[str], decimal: str) -> bool:
+    """Whether `%1.7f` printed these. A spreadsheet drops the zeros at the end, so it is the longest that tells."""
+    line = " ".join(cells).replace(decimal, ".")
+    return bool(_SEVEN_DECIMALS.search(line)) and not re.search(r"\.\d{8}", line)
+
+
+def numbers(cells: Sequence[str], decimal: str) -> NDArray[Any]:
+    """int64, or uint64 where that is needed; with any other number among them, float64 or complex128."""
+    plain = cells if decimal == "." else [cell.translate(_SWAP_MARKS) for cell in cells]
+    line = "".join(plain)
+    if "_" not in line:  # Python reads 1_0 as 10
+        try:
+            if re.search(r"[.eEnN]", line):
+                return np.array(plain, np.float64)
+            return np.array(plain, np.int64 if plain else np.float64)
+        except (ValueError, OverflowError):
+            pass
+    values = []
+    for place, (cell, written) in enumerate(zip(plain, cells, strict=True), 1):
+        try:
+            values.append(_number(cell))
+        except ValueError:
+            raise BadValue(f"value {place}{_complaint(written, decimal)}") from None
+    if all(isinstance(value, int) for value in values):
+        for dtype in np.int64, np.uint64:
+            if np.iinfo(dtype).min <= min(values) and max(values) <= np.iinfo(dtype).max:  # type: ignore[type-var,operator]
+                return np.array(values, dtype)
+    return np.array(values, complex if any(isinstance(value, complex) for value in values) else float)
+
+
+def _number(cell: str) -> int | float | complex:
+    cell = cell.replace("\u2212", "-")
+    if _GROUPED.fullmatch(cell):
+        cell = re.sub(r"[^\d.+-]", "", cell)
+    if "_" in cell:
+        raise ValueError(cell)
+    if _INTEGER.fullmatch(cell) and len(cell) < 30:
+        return int(cell)
+    if _C_NAN.fullmatch(cell):
+        return float("nan")
+    if infinity := _C_INFINITY.fullmatch(cell):
+        return float(f"{infinity[1]}inf")
+    return complex(cell) if cell.endswith(("j", "j)")) else float(cell)
+
+
+def _complaint(cell: str, decimal: str) -> str:
+    if not cell:
+        return " is empty; a record has no gaps, so write nan there or remove the cell"
+    shown = repr(cell if len(cell) <= 40 else f"{cell[:40]}...")
+    if cell.startswith("#"):
+        return f", {shown}, is a spreadsheet's error, which has replaced the number (often -inf); type it in again"
+    if re.fullmatch(r"[-+\d.,eE]+", cell):
+        return f", {shown}, is not a number with {decimal!r} for its decimal mark, which the rest of the file has"
+    return f", {shown}, is not a number; a dump has no titles or labels, but a line that starts with # is skipped"

@@ -1,0 +1,68 @@
+"""What lies at an address. Asking reads none of it, so a wrong address cannot fault."""
+
+from contextlib import nullcontext
+from typing import Literal, NamedTuple
+
+from gpu_magics.cuda.driver import contexts
+from gpu_magics.cuda.driver.calls import api, call, started
+from gpu_magics.errors import BadValue
+
+_HOST_MEMORY = 1
+_ATTRIBUTES = ("MEMORY_TYPE", "IS_MANAGED", "DEVICE_ORDINAL", "BUFFER_ID", "RANGE_START_ADDR", "RANGE_SIZE")
+
+
+class Region(NamedTuple):
+    """One allocation as the driver knows it. Memory from a library's pool lies in a larger one."""
+
+    kind: Literal["device", "managed", "pinned"]
+    device: int
+    identity: int  # never reused, though its address is
+    start: int
+    end: int
+
+
+def region_at(address: int) -> Region | None:
+    """None for ordinary host memory, and for an address that was freed or never allocated."""
+    if not started() or not 0 < address < 2**64:
+        return None
+    keys = [getattr(api().CUpointer_attribute, f"CU_POINTER_ATTRIBUTE_{name}") for name in _ATTRIBUTES]
+    # The plural call answers with zeros where the singular one fails, and a failure would show in a trace.
+    memory_type, managed, device, identity, start, size = map(
+        int, call("cuPointerGetAttributes", len(keys), keys, address)
+    )
+    if not memory_type:
+        return None
+    if managed:
+        return Region("managed", max(device, 0), identity, start, start + size)
+    return Region(
+        "pinned" if memory_type == _HOST_MEMORY else "device", device, identity, start, start + size
+    )
+
+
+def locate(address: int, nbytes: int) -> Region:
+    """The allocation that holds all of these bytes. Refuses a range that a read would fault on, or overrun."""
+    region = region_at(address)
+    if region is None:
+        raise BadValue(
+            f"{address:#x} is not CUDA memory: it was freed, is a host address, or was never allocated"
+        )
+    end = min(address + nbytes, region.end)
+    if region.kind == "device":
+        end = _mapped_until(address, end, region.device)
+    if end < address + nbytes:
+        raise BadValue(
+            f"{nbytes:,} bytes from {address:#x} do not fit in its allocation, which ends after {end - address:,}; "
+            "check the length and the dtype"
+        )
+    return region
+
+
+def _mapped_until(address: int, limit: int, device: int) -> int:
+    """A range that was reserved with cuMemAddressReserve is mapped piece by piece, and may have holes."""
+    with contexts.primary_context(device) or nullcontext():
+        while address < limit and region_at(address):
+            status, start, size = api().cuMemGetAddressRange(address)
+            if status or int(start) + size <= address:
+                break
+            address = int(start) + size
+    return address

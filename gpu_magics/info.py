@@ -1,0 +1,145 @@
+"""The devices, and which features work on this machine. Asking starts no CUDA."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from gpu_magics.checks.sanitizer.tool import why_no_sanitizer
+from gpu_magics.cuda import devices, nvml, presence
+from gpu_magics.cuda.cupti.library import why_no_trace
+from gpu_magics.cuda.driver import calls
+from gpu_magics.cuda.specs import Specs, specs_of
+from gpu_magics.display import units
+from gpu_magics.display.blocks import Block, Displayable, Headline, Note
+from gpu_magics.display.table import Column, Table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Feature(NamedTuple):
+    feature: str
+    works: bool
+    reason: str | None  # why not, and the command that mends it
+
+
+def device_info(device: int | None = None) -> DeviceInfo:
+    """Every visible device, or one, and which features work here. It starts no CUDA."""
+    chosen = devices.visible() if device is None else [devices.device(device)]
+    cuda = nvml.cuda_version() or (calls.version() if calls.started() else None)
+    doubts = [devices.numbering_doubt()] if chosen else []
+    if any(each.gpu is not None for each in chosen) and not calls.started():
+        doubts.append("CUDA has not started here, so these figures are NVML's, which has no L2 size.")
+    return DeviceInfo(
+        specs=tuple(map(specs_of, chosen)),
+        driver=nvml.driver_version(),
+        cuda=None if cuda is None else f"{cuda // 1000}.{cuda % 1000 // 10}",
+        no_gpu=presence.why_no_gpu(),
+        support=tuple(Feature(name, reason is None, reason) for name, reason in _obstacles().items()),
+        notes=tuple(filter(None, doubts)),
+    )
+
+
+def _obstacles() -> dict[str, str | None]:
+    no_gpu = presence.why_no_gpu()
+    no_nvml = (cause := nvml.why_unavailable()) and f"This needs NVML, and {cause}."
+    no_extra = f"This {presence.needs_extra()}."
+    no_driver_calls = no_gpu or (None if calls.bindings_installed() else no_extra)
+    return {
+        "%gpumem, --live": no_gpu or no_nvml,
+        "%%cudatime": no_driver_calls,
+        "%cudacheck": no_driver_calls,
+        "fast to_frame, from_pointer": no_driver_calls,
+        "%gpuview, describe, DeviceVec": no_driver_calls or (None if find_spec("cupy") else no_extra),
+        "--profile": no_driver_calls or why_no_trace(),
+        "--sanitize": no_driver_calls or why_no_sanitizer(),
+        "--cluster": no_gpu
+        or (None if find_spec("distributed") else f"This {presence.needs_extra('dask')}."),
+    }
+
+
+def _hertz(clock: float) -> str:
+    return f"{clock / 1e6:,.0f} MHz"
+
+
+# The field of Specs, its title, and how it reads.
+_ROWS: tuple[tuple[str, str, Callable[[Any], str]], ...] = (
+    ("compute_capability", "Compute capability", str),
+    ("sms", "SMs", "{:,}".format),
+    ("cores", "FP32 cores", "{:,}".format),
+    ("clock", "Highest SM clock", _hertz),
+    ("memory", "Memory", units.size),
+    ("memory_clock", "Highest memory clock", _hertz),
+    ("bus_width", "Memory bus", "{:,} bits".format),
+    ("peak_bandwidth", "Peak bandwidth", lambda rate: f"{rate / 1e9:,.0f} GB/s"),
+    ("l2_size", "L2 cache", units.size),
+)
+
+
+@dataclass(frozen=True, repr=False)
+class DeviceInfo(Displayable):
+    """`.driver` is NVIDIA's version, and `.cuda` the newest CUDA that it runs; both are None without one."""
+
+    specs: tuple[Specs, ...]
+    driver: str | None
+    cuda: str | None
+    no_gpu: str | None
+    support: tuple[Feature, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def devices(self) -> pd.DataFrame:
+        """A row for each device: bytes, Hz, bits and bytes a second, with <NA> for what is not known."""
+        import pandas as pd
+
+        figures = {field: "Int64" for field, _, _ in _ROWS[1:]}
+        return pd.DataFrame(self.specs, columns=Specs._fields).astype(figures)
+
+    @property
+    def features(self) -> pd.DataFrame:
+        """A row for each feature: whether it `works` on a GPU here, and if not the `reason`."""
+        import pandas as pd
+
+        return pd.DataFrame(self.support)
+
+    def _blocks(self) -> Iterator[Block]:
+        if self.no_gpu:
+            yield Headline(self.no_gpu)
+            yield Note("The magics still run: on the host's memory, the wall clock, and arrays on the host.")
+            return
+        yield from self._device_blocks()
+        by_obstacle: dict[str | None, list[str]] = {}
+        for each in self.support:
+            by_obstacle.setdefault(each.reason, []).append(f"`{each.feature}`")
+        if working := by_obstacle.pop(None, None):
+            yield Note(
+                f"{'Works' if by_obstacle else 'Everything works'} here: {', '.join(working)}.", "good"
+            )
+        for reason, features in by_obstacle.items():
+            yield Note(f"Not here: {', '.join(features)}. {reason}", "warning")
+
+    def _device_blocks(self) -> Iterator[Block]:
+        names = [each.name for each in self.specs]
+        counted = [
+            name if (count := names.count(name)) == 1 else f"{count} × {name}"
+            for name in dict.fromkeys(names)
+        ]
+        driver = f"Driver {self.driver or units.UNKNOWN}, for CUDA up to {self.cuda or units.UNKNOWN}."
+        yield Headline(f"{', '.join(counted)}.", driver)
+        alike: dict[Specs, list[str]] = {}
+        for each in self.specs:
+            alike.setdefault(each._replace(device=0), []).append(str(each.device))
+        rows = [["Name", *(each.name for each in alike)]] if len(alike) > 1 else []
+        for field, title, read in _ROWS:
+            figures = [getattr(each, field) for each in alike]
+            rows.append([title, *(units.UNKNOWN if figure is None else read(figure) for figure in figures)])
+        titles = [f"Device{'s' * (len(numbers) > 1)} {', '.join(numbers)}" for numbers in alike.values()]
+        yield Table([Column(""), *(Column(title, "number") for title in titles)], rows)
+        yield from map(Note, self.notes)
+        if any(None in each[:-1] for each in alike):
+            yield Note(
+                "A figure is unknown where the driver does not report it, or the architecture is new to us."
+            )

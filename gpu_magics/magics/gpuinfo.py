@@ -1,0 +1,25 @@
+"""%gpuinfo"""
+
+from gpu_magics.magics.call import Call, Magic
+from gpu_magics.magics.flags import Flags
+
+_FLAGS = Flags(
+    "gpuinfo",
+    "%gpuinfo [--device N]",
+    """Show the devices, which features work here, and what to install for the rest.
+
+For each device: its name, compute capability, SMs, FP32 cores, clocks, memory and peak bandwidth.
+It starts no CUDA. In Python: gpu_magics.device_info().""",
+)
+_FLAGS.add_argument("--device", type=int, metavar="N", help="only this device")
+
+
+def _line(call: Call) -> object:
+    from gpu_magics.info import device_info
+
+    if call.text:
+        call.refuse(f"{call.text!r} is not a flag; a device is chosen with --device N")
+    return call.finish(device_info(call.flags.device))
+
+
+MAGIC = Magic("gpuinfo", _FLAGS, _line)

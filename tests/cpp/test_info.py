@@ -1,0 +1,94 @@
+import pickle
+from types import SimpleNamespace
+
+import pandas as pd
+import pytest
+
+from gpu_magics import device_info, info
+from gpu_magics.cuda import nvml
+from gpu_magics.cuda.driver import calls
+
+A100 = {
+    "CudaComputeCapability": (8, 0),
+    "NumGpuCores": 6912,
+    "MemoryBusWidth": 5120,
+    "MaxClockInfo": (0, 1410, 1215),
+}
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    """Replaces NVML with these GPUs, whose handles are their answers."""
+
+    def ask(gpu, what, *arguments):
+        answer = gpu and gpu.handle.get(what)
+        return answer[arguments[0]] if answer and arguments else answer
+
+    def install(*gpus):
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        monkeypatch.setattr(calls, "started", lambda: False)
+        for name, function in {
+            "gpus": lambda: gpus,
+            "ask": ask,
+            "memory": lambda gpu: nvml.Memory(40 * 2**30, 0),
+            "why_unavailable": lambda: None,
+            "driver_version": lambda: "560.35",
+            "cuda_version": lambda: 12060,
+        }.items():
+            monkeypatch.setattr(nvml, name, function)
+
+    return install
+
+
+def test_like_devices_share_a_column(machine):
+    machine(*(nvml.Gpu(index, f"GPU-{index}", "A100", A100) for index in range(2)))
+    found = pickle.loads(pickle.dumps(device_info()))
+    figures = found.devices.iloc[1]
+    assert figures[["device", "compute_capability", "sms", "cores"]].tolist() == [1, "8.0", 108, 6912]
+    assert (figures["clock"], figures["peak_bandwidth"]) == (1_410_000_000, 1_555_200_000_000)
+    assert figures["l2_size"] is pd.NA
+    assert repr(found).startswith("2 × A100. Driver 560.35, for CUDA up to 12.6.")
+    assert "Devices 0, 1" in repr(found)
+    assert "1,555 GB/s" in repr(found)
+    assert device_info(1).devices["device"].tolist() == [1]
+    with pytest.raises(ValueError, match="no device 2"):
+        device_info(2)
+
+
+def test_what_is_not_known_is_not_zero(machine):
+    machine(nvml.Gpu(0, "GPU-0", "<new>", {"CudaComputeCapability": (99, 0), "MemoryBusWidth": 0}))
+    found = device_info()
+    assert found.devices[["sms", "cores", "clock", "bus_width", "peak_bandwidth"]].isna().all(axis=None)
+    assert "does not report it" in repr(found)
+    assert "<new>" not in found._repr_html_()
+
+
+def test_a_mig_instance_is_not_given_its_parents_size(machine):
+    instance = nvml.Gpu(0, "MIG-0", "A100 1g.5gb", {"Attributes": SimpleNamespace(multiprocessorCount=14)})
+    machine(nvml.Gpu(0, "GPU-0", "A100", A100, (instance,)))
+    figures = device_info().devices.iloc[0]
+    assert (figures["name"], figures["sms"], figures["cores"]) == ("A100 1g.5gb", 14, 896)
+    assert figures["peak_bandwidth"] is pd.NA
+
+
+def test_each_missing_extra_is_named_once_with_its_command(machine, monkeypatch):
+    machine(nvml.Gpu(0, "GPU-0", "A100", A100))
+    monkeypatch.setattr(calls, "bindings_installed", lambda: False)
+    monkeypatch.setattr(info, "find_spec", lambda name: None)
+    found = device_info()
+    assert found.features.query("works")["feature"].tolist() == ["%gpumem, --live"]
+    assert [repr(found).count(f'pip install ".[{extra}]"') for extra in ("cu12", "dask")] == [1, 1]
+
+
+@pytest.mark.no_gpu
+def test_the_magic_without_a_gpu(kernel):
+    shown = kernel.run("%gpuinfo -v info").text
+    assert shown.startswith("No GPU: ")
+    assert shown.count("No GPU") == 1
+    assert kernel.get("(len(info.devices), info.driver, 'cupy' in __import__('sys').modules)") == (
+        0,
+        None,
+        False,
+    )
+    assert "there is no device 0" in kernel.attempt("%gpuinfo --device 0").message
+    assert "--device N" in kernel.attempt("%gpuinfo 0").message
