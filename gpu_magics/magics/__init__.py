@@ -1,7 +1,6 @@
 """The IPython extension. Loading it imports none of the machinery: each magic imports what it calls."""
 
 from importlib import import_module
-from importlib.util import find_spec
 
 from IPython.core.interactiveshell import InteractiveShell
 
@@ -16,8 +15,7 @@ def load_ipython_extension(shell: InteractiveShell) -> None:
     unload_ipython_extension(shell)
     session = _sessions[shell] = Session(shell)
     for name in _MAGICS:
-        if find_spec(f"{__name__}.{name}"):
-            session.register(import_module(f"{__name__}.{name}").MAGIC)
+        session.register(import_module(f"{__name__}.{name}").MAGIC)
 
 
 def unload_ipython_extension(shell: InteractiveShell) -> None:

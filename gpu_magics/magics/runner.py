@@ -54,7 +54,7 @@ def compile_code(
     tree = shell.transform_ast(shell.compile.ast_parse(source, filename=file))
     shown = _take_shown_expression(tree, shell.ast_node_interactivity, source)
     with shell.compile.extra_flags(ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if shell.autoawait else 0):
-        if shell.ast_node_interactivity == "all" and tree.body:
+        if shell.ast_node_interactivity == "all" and tree.body and not _ends_in_semicolon(source):
             statements = shell.compile(ast.Interactive(tree.body), file, "single")
         else:
             statements = shell.compile(tree, file, "exec")
@@ -130,7 +130,7 @@ def _ends_in_semicolon(source: str) -> bool:
     tokens = [
         token for token in tokenize.generate_tokens(io.StringIO(source).readline) if token.type not in _LAYOUT
     ]
-    return tokens[-1].string == ";"
+    return bool(tokens) and tokens[-1].string == ";"
 
 
 def _awaits(code: CodeType | None) -> bool:

@@ -16,7 +16,7 @@ BODIES = [
     "%%capture caught\nprint('hidden')",
     "!echo shell",
     "text = '''a\n  b\n'''\nprint(text)",
-    "# only a comment",
+    "# only a comment;",
     "  q = 3\n  q",
     "n = 3\n[n * i for i in range(n)]",
     "print('$q {q}')",
