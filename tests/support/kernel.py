@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from textwrap import dedent
 
-from jupyter_client import KernelManager
+from jupyter_client import AsyncKernelManager, KernelManager
 from jupyter_client.kernelspec import KernelSpec
 
 from tests.support.child import environment
@@ -39,17 +39,26 @@ class Reply:
         return "\n".join(bundle.get("text/html", "") for bundle in self.displays)
 
 
+def kernel_manager(folder, kind=AsyncKernelManager):
+    """For this Python, with sockets in `folder`, so that kernels started side by side cannot race for a port."""
+    manager = kind(transport="ipc", ip=str(folder / "socket"))
+    argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+    manager._kernel_spec = KernelSpec(argv=argv, language="python")
+    return manager
+
+
+def kernel_environment(folder, **extra):
+    env = environment(IPYTHONDIR=str(folder / "ipython"), **extra)
+    env.pop("PYTEST_CURRENT_TEST", None)  # ipykernel behaves differently when it sees this
+    return env
+
+
 class Kernel:
     def __init__(self, *, load=True, **env):
         self._folder = tempfile.TemporaryDirectory()
         self.folder = Path(self._folder.name)
-        # Sockets in a private folder, so that kernels started side by side cannot race for a port.
-        self.manager = KernelManager(transport="ipc", ip=str(self.folder / "socket"))
-        argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-        self.manager._kernel_spec = KernelSpec(argv=argv, language="python")
-        env = environment(IPYTHONDIR=str(self.folder / "ipython"), **env)
-        env.pop("PYTEST_CURRENT_TEST", None)  # ipykernel behaves differently when it sees this
-        self.manager.start_kernel(cwd=self.folder, env=env)
+        self.manager = kernel_manager(self.folder, KernelManager)
+        self.manager.start_kernel(cwd=self.folder, env=kernel_environment(self.folder, **env))
         self.client = self.manager.client()
         self.client.start_channels()
         self.client.wait_for_ready(timeout=90)

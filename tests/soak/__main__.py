@@ -1,0 +1,75 @@
+"""python -m tests.soak [--cells 5000] [--seed 1]: fails on a hang, a crash, a leftover or growing memory."""
+
+import argparse
+import random
+import time
+from collections import Counter
+
+from tests.conftest import why_no_gpu
+from tests.soak.cells import LINES, WORK, WRAPPERS, Cell, random_cell
+from tests.support.kernel import Kernel
+
+MIB = 2**20
+ALLOWED_GROWTH = 32 * MIB  # IPython's own input history and the allocator's noise fit in this
+SET_UP = """
+import asyncio, time, gpu_magics as gm
+from tests.soak.inside import Work
+work = Work({gpu})
+"""
+AFRESH = "x = work.array(1000)\n%gpumem --live -v monitor"
+TIDY = """
+%reload_ext gpu_magics
+x = y = w = kept = frame = monitor = viewer = None
+%gpumem -q --release all
+"""
+
+
+def run(kernel, cell):
+    reply = kernel.attempt(cell.source, timeout=90)
+    said = reply.traceback + reply.stderr + reply.stdout
+    assert reply.error in cell.endings, f"{cell.source}\n{said}"
+    assert "Error in callback" not in said and "Exception in thread" not in said, f"{cell.source}\n{said}"  # noqa: PT018
+    if reply.error != "KeyboardInterrupt" and "interrupt_soon" in cell.source:
+        time.sleep(0.005)  # let the timer pass before another cell can meet it
+    return reply.error
+
+
+def checkpoint(kernel):
+    kernel.run(TIDY)
+    state = kernel.get("work.left_over()")
+    kernel.run(AFRESH)
+    return state
+
+
+def soak(cells, seed, *, report=print):
+    rng, endings, began = random.Random(seed), Counter(), time.monotonic()
+    with Kernel() as kernel:
+        kernel.run(SET_UP.format(gpu=not why_no_gpu()))
+        kernel.run(AFRESH)
+        # Once through everything, so that imports and compiled kernels are in the first count.
+        body = "\n".join(WORK).format(size=100_000)
+        for source in [*LINES, *(f"{wrapper}\n{body}" for wrapper in WRAPPERS)]:
+            run(kernel, Cell(source))
+        first, _ = checkpoint(kernel)
+        resident = []
+        for done in range(1, cells + 1):
+            endings[run(kernel, random_cell(rng)) or "ok"] += 1
+            if done % max(cells // 5, 1) == 0:
+                state, size = checkpoint(kernel)
+                resident.append(size)
+                report(
+                    f"{done} cells, {time.monotonic() - began:.0f} s, {size / MIB:.1f} MiB resident, {state}"
+                )
+                assert state == first, f"left over: {first} became {state}"
+    report(dict(endings))
+    return resident[-1] - resident[0]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m tests.soak", description=__doc__)
+    parser.add_argument("--cells", type=int, default=5000)
+    parser.add_argument("--seed", type=int, default=1)
+    options = parser.parse_args()
+    growth = soak(options.cells, options.seed)
+    print(f"Host memory grew by {growth / MIB:.1f} MiB after the first fifth.")
+    raise SystemExit(growth > ALLOWED_GROWTH)

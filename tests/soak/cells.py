@@ -1,0 +1,81 @@
+"""The random cells. Each comes with the errors that it may end in."""
+
+from typing import NamedTuple
+
+WRAPPERS = [
+    "%%cudatime",
+    "%%cudatime --name soak",
+    "%%cudatime --profile",
+    "%%gpumem",
+    "%%gpumem --lines",
+    "%%cudacheck",
+    "%%cudacheck --nan --inf",
+    "%%cudacheck --guard",
+]
+WORK = [
+    "x = work.array({size})",
+    "y = (work.array({size}) * 2).sum()",
+    "w = work.tensor({size})",
+    "for step in range(5):\n    x = x + 1",
+    "kept = {{'x': [x[::2], work.array({size})]}}",
+    "work.in_a_thread(lambda: work.array({size}).sum())",
+    "work.in_a_thread(lambda: gm.to_frame(x))",
+    "frame = gm.to_frame(work.array({size}))",
+    "await asyncio.sleep(0)",
+    "x",
+]
+LINES = [
+    "%gpumem",
+    "%gpumem --brief",
+    "%gpumem --diff",
+    "%gpumem --watch on",
+    "%gpumem --watch off",
+    "%gpumem --live --interval 0.02 -v monitor",
+    "monitor.close()",
+    "%cudatime x.sum()",
+    "%cudatime --bench -n 5 x.sum()",
+    "%cudatime --bench -n 3 --flush-l2 x + 1",
+    "%cudacheck",
+    "%cudacheck --warn 2",
+    "%cudacheck --explain 700",
+    "%cudacheck --auto on",
+    "%cudacheck --auto off",
+    "%cudacheck --guard on",
+    "%cudacheck --guard off",
+    "%gpuview -v viewer x",
+    "%gpuview -v viewer x[::2]",
+    "%gpuinfo",
+    "summary = gm.describe(x)",
+    "assert gm.compare(x, x)",
+    "with gm.measure_time(), gm.track_memory(), gm.checked():\n    x = x + 1",
+]
+SLOW = ["%gpumem --release all", "%gpumem --release", "%reload_ext gpu_magics"]
+FAILING = {"%gpumem --nonsense": "UsageError", "%cudacheck 2": "CudaError", "gm.to_frame('x')": "BadType"}
+SANITIZE = "%%cudacheck --sanitize\nimport cupy\ncupy.ones(8).sum()"
+
+
+class Cell(NamedTuple):
+    source: str
+    endings: tuple = (None,)  # names of errors; None is success
+
+
+def random_cell(rng):
+    draw = rng.random()
+    if draw < 0.0004:
+        return Cell(SANITIZE)
+    if draw < 0.015:
+        return Cell(rng.choice(SLOW))
+    if draw < 0.05:
+        source = rng.choice(list(FAILING))
+        return Cell(source, (FAILING[source],))
+    if draw < 0.5:
+        return Cell(rng.choice(LINES))
+    wrappers = rng.sample(WRAPPERS, rng.choice([0, 1, 1, 1, 2, 3]))
+    work = [line.format(size=rng.choice([2, 1000, 100_000])) for line in rng.sample(WORK, rng.randint(1, 3))]
+    if draw < 0.58:
+        return Cell("\n".join([*wrappers, *work, "1 / 0"]), ("ZeroDivisionError",))
+    if draw < 0.66:
+        soon = f"work.interrupt_soon({rng.uniform(0.0005, 0.003):.4f})"
+        source = "\n".join([*wrappers, *work, soon, rng.choice(["time.sleep(0.005)", "x = x + 1"])])
+        return Cell(source, (None, "KeyboardInterrupt", "CancelledError"))
+    return Cell("\n".join([*wrappers, *work]))

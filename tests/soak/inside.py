@@ -1,0 +1,104 @@
+"""The soak's half inside the kernel: the work that cells do, and the count of what is left over."""
+
+import gc
+import os
+import signal
+import sys
+import threading
+import time
+
+import psutil
+from IPython import get_ipython
+
+from gpu_magics import notebook
+
+
+class Work:
+    def __init__(self, gpu):
+        self.gpu = gpu
+        self.xp = __import__("cupy" if gpu else "numpy")
+        signal.signal(signal.SIGALRM, _interrupt)
+
+    def array(self, size):
+        return self.xp.arange(size, dtype="f4")
+
+    def tensor(self, size):
+        import torch
+
+        weights = torch.ones(size, device="cuda" if self.gpu else "cpu", requires_grad=True)
+        (weights * weights).sum().backward()
+        return weights
+
+    def in_a_thread(self, function):
+        failures = []
+
+        def run():
+            try:
+                function()
+            except Exception as error:
+                failures.append(error)
+
+        thread = threading.Thread(target=run)
+        thread.start()
+        thread.join()
+        assert not failures, failures
+
+    def interrupt_soon(self, seconds):
+        """Leave some milliseconds of work queued, so that the interrupt may land in a wait of ours."""
+        if self.gpu:
+            from tests.support.spin import spin
+
+            spin(0.005)
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+
+    def left_over(self):
+        import ipywidgets
+
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        shell = get_ipython()
+        # IPython keeps each cell's outputs, which is no leak of ours.
+        getattr(shell.history_manager, "outputs", {}).clear()
+        getattr(shell.history_manager, "exceptions", {}).clear()
+        gc.collect()
+        time.sleep(0.5)  # a thread that was told to stop may still be on its way out
+        widgets = getattr(ipywidgets.widgets.widget, "_instances", None)
+        tools = [sys.monitoring.get_tool(tool) for tool in range(6)] if hasattr(sys, "monitoring") else []
+        state = {
+            "threads": sorted(thread.name for thread in threading.enumerate()),
+            "tracing": [repr(sys.gettrace()), *tools],
+            "hooks": [len(hooks) for hooks in shell.events.callbacks.values()],
+            "listeners": [len(getattr(notebook.current(), name)._listeners) for name in _SIGNALS],
+            "widgets": len(ipywidgets.Widget.widgets if widgets is None else widgets),
+        }
+        return state | (self._on_the_device() if self.gpu else {}), psutil.Process().memory_info().rss
+
+    def _on_the_device(self):
+        import pynvml
+        import torch
+
+        pynvml.nvmlInit()
+        processes = pynvml.nvmlDeviceGetComputeRunningProcesses(pynvml.nvmlDeviceGetHandleByIndex(0))
+        pool = self.xp.get_default_memory_pool()
+        return {
+            "allocator": self.xp.cuda.get_allocator() == pool.malloc,
+            "memory hooks": sum(map(_is_cupy_hook, gc.get_objects())),
+            "pool bytes": [pool.total_bytes(), torch.cuda.memory_reserved()],
+            "device bytes": [each.usedGpuMemory for each in processes if each.pid == os.getpid()],
+        }
+
+
+_SIGNALS = ("cell_started", "cell_ended", "closing")
+
+
+def _is_cupy_hook(thing):
+    return issubclass(type(thing), sys.modules["cupy"].cuda.MemoryHook)
+
+
+def _interrupt(number, frame):
+    """As the stop button does, where a person could land it: in their own code, or in a wait for the GPU."""
+    is_user_code = notebook.current().is_user_code
+    while frame is not None:
+        ours = frame.f_globals.get("__name__", "").startswith("gpu_magics")
+        if frame.f_code.co_name == "wait_for_event" or is_user_code(frame.f_code.co_filename):
+            raise KeyboardInterrupt
+        frame = None if ours else frame.f_back
