@@ -12,6 +12,7 @@ from gpu_magics.arrays import dense, frames
 from gpu_magics.arrays.columns import flat_columns, member_arrays, members, row_shape
 from gpu_magics.arrays.dense import Dense
 from gpu_magics.arrays.host_memory import require_room
+from gpu_magics.display.units import counted
 from gpu_magics.errors import BadType, BadValue
 
 
@@ -90,5 +91,5 @@ def _labels(columns: Iterable[Hashable] | None, count: int) -> pd.Index | None:
         else pd.Index([columns] if isinstance(columns, str) else list(columns))
     )
     if len(labels) != count:
-        raise BadValue(f"columns names {len(labels):,}, and the frame has {count:,}")
+        raise BadValue(f"columns gives {counted(len(labels), 'name')} for {counted(count, 'column')}")
     return labels

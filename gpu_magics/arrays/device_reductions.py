@@ -3,6 +3,7 @@
 from functools import cache
 from importlib.resources import files
 from importlib.util import find_spec
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from gpu_magics.arrays.dense import DeviceDense
 from gpu_magics.arrays.summary import Moments
 from gpu_magics.cuda.hardware import hardware
 from gpu_magics.libraries.base import DeviceBuffer
-from gpu_magics.libraries.layout import forwards, joined
+from gpu_magics.libraries.layout import forwards, joined, ranks
 
 _THREADS, _MAX_AXES, _BATCH = 256, 64, 8  # as in reductions.cu
 _BLOCKS_PER_SM = 8
@@ -80,17 +81,18 @@ def _kernel_for(name: str, array: DeviceDense) -> Any:
     return _kernel(name, array.buffer.dtype, value_type(array.dtype), array.buffer.values is not None)
 
 
+def _layout(buffer: DeviceBuffer) -> NDArray[Any]:
+    shape, padding = buffer.shape, (0,) * (_MAX_AXES - len(buffer.shape))
+    return np.array([(prod(shape), len(shape), shape + padding, buffer.strides + padding)], _LAYOUT)
+
+
 def _launch(
     name: str, array: DeviceDense, buffer: DeviceBuffer, grid: tuple[int, ...], *rest: object
 ) -> None:
     import cupy
 
-    padding = (0,) * (_MAX_AXES - len(buffer.shape))
-    layout = np.array(
-        [(array.size, len(buffer.shape), buffer.shape + padding, buffer.strides + padding)], _LAYOUT
-    )
     table = None if buffer.values is None else cupy.asarray(buffer.values.astype(value_type(array.dtype)))
-    _kernel_for(name, array)(grid, (_THREADS,), (np.uint64(buffer.address), layout, table, *rest))
+    _kernel_for(name, array)(grid, (_THREADS,), (np.uint64(buffer.address), _layout(buffer), table, *rest))
 
 
 def _blocks(array: DeviceDense) -> int:
@@ -118,7 +120,9 @@ def find_first(array: DeviceDense, nan: bool, inf: bool) -> int:
     import cupy
 
     first = cupy.asarray(np.array(array.size, np.uint64))
-    _launch("find_first", array, joined(array.buffer), (_blocks(array),), np.bool_(nan), np.bool_(inf), first)
+    order = joined(ranks(array.buffer))
+    wanted = (order.address, _layout(order), np.bool_(nan), np.bool_(inf))
+    _launch("find_first", array, joined(forwards(array.buffer)), (_blocks(array),), *wanted, first)
     return int(first)
 
 

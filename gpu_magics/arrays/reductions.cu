@@ -41,6 +41,7 @@ template <class Part> __device__ double magnitude(Complex<Part> z) {
 
 __device__ Index offset_of(Index i, const Layout& layout) {
     Index offset = 0;
+#pragma unroll 1
     for (int axis = layout.axes - 1; axis > 0; axis--) {
         Index above = i / layout.shape[axis];
         offset += (i - above * layout.shape[axis]) * layout.strides[axis];
@@ -129,14 +130,16 @@ extern "C" __global__ void merge_summaries(Summary* summaries, Index count, doub
     merge_block(mine, scale, summaries);
 }
 
+// The array is read in the order of its memory. `ranks` leads from there to each element's rank in C order.
 extern "C" __global__ void find_first(
-    const char* data, const Layout layout, const Value* table, bool nan, bool inf, Count* first
+    const char* data, const Layout layout, const Value* table,
+    Index first_rank, const Layout ranks, bool nan, bool inf, Count* first
 ) {
-    Count mine = layout.size;
+    Index mine = layout.size;
     for_each(data, layout, table, [&](Value x, Index i) {
-        if (!is_finite(x) && (is_nan(x) ? nan : inf)) mine = min(mine, (Count)i);
+        if (!is_finite(x) && (is_nan(x) ? nan : inf)) mine = min(mine, first_rank + offset_of(i, ranks));
     });
-    if (mine < layout.size) atomicMin(first, mine);
+    if (mine < layout.size) atomicMin(first, (Count)mine);
 }
 
 extern "C" __global__ void histogram(

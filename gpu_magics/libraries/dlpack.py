@@ -13,7 +13,8 @@ from gpu_magics.libraries.layout import contiguous_steps
 
 _HOST_MEMORY = (1, 3)  # pageable, pinned
 _CUDA_MEMORY = (2, 13)  # device, managed
-_KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
+_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
+_TYPES = {(_CODES[each.kind], 8 * each.itemsize): each for each in map(np.dtype, "?bBhHiIqQefdFD")}
 _TENSOR_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
@@ -80,10 +81,9 @@ def narrow_float_values(code: int) -> NDArray[np.float32]:
 def _element(tensor: _Tensor) -> tuple[np.dtype[Any], NDArray[Any] | None]:
     if tensor.code in _NARROW_FLOATS and tensor.bits == _NARROW_FLOATS[tensor.code].bits:
         return np.dtype(f"u{tensor.bits // 8}"), narrow_float_values(tensor.code)
-    name = f"{_KINDS.get(tensor.code)}{tensor.bits / 8:g}"
-    if name not in np.sctypeDict or name in ("f16", "c32"):  # NumPy's long double is no IEEE quad
+    if (tensor.code, tensor.bits) not in _TYPES:
         raise BadType(f"NumPy cannot hold DLPack's type {tensor.code} of {tensor.bits} bits; cast it first")
-    return np.dtype(name), None
+    return _TYPES[tensor.code, tensor.bits], None
 
 
 def read(array: Any) -> tuple[DeviceBuffer, bool]:

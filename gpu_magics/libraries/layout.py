@@ -36,6 +36,16 @@ def forwards(buffer: DeviceBuffer) -> DeviceBuffer:
     return buffer._replace(address=byte_range(buffer)[0], shape=shape, strides=strides)
 
 
+def ranks(buffer: DeviceBuffer) -> DeviceBuffer:
+    """Laid out like `forwards(buffer)`, but each element's address is its rank in the C order of `buffer`."""
+    turns = tuple(slice(None, None, -1 if stride < 0 else 1) for stride in buffer.strides)
+    turned = sliced(buffer._replace(address=0, strides=tuple(contiguous_steps(buffer.shape))), turns)
+    axes = memory_order(buffer.strides)
+    return turned._replace(
+        shape=tuple(turned.shape[a] for a in axes), strides=tuple(turned.strides[a] for a in axes)
+    )
+
+
 def joined(buffer: DeviceBuffer) -> DeviceBuffer:
     """The same elements in the same order, on as few axes as that allows, and on one at least."""
     axes: list[tuple[int, int]] = []

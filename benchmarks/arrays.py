@@ -1,0 +1,170 @@
+"""Copies, statistics and views of device arrays, beside the usual idioms."""
+
+import statistics
+import threading
+
+import numpy as np
+import pandas as pd
+import psutil
+
+import gpu_magics
+from benchmarks.harness import Row, median_seconds, needs_gpu, new_shell, run_cell, seconds
+from gpu_magics.display.units import duration, size
+
+MIB, GIB = 2**20, 2**30
+IDIOM = "`pd.DataFrame(x.get(), copy=False)`"
+
+
+def highest_during(work, level):
+    """How far `level()` rose above its start while `work` ran, sampled every millisecond."""
+    start = highest = level()
+    done = threading.Event()
+
+    def watch():
+        nonlocal highest
+        while not done.wait(0.001):
+            highest = max(highest, level())
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    result = work()
+    done.set()
+    watcher.join()
+    highest = max(highest, level())
+    del result
+    return highest - start
+
+
+@needs_gpu
+def large_frame():
+    import cupy
+    import cupyx
+    import torch
+
+    x = cupy.random.default_rng(0).random(GIB // 4, dtype="f4")
+    gpu_magics.to_frame(x[:10])
+    process = psutil.Process()
+    extra = highest_during(lambda: gpu_magics.to_frame(x), lambda: process.memory_info().rss) - GIB
+    idiom = median_seconds(lambda: pd.DataFrame(x.get(), copy=False), 3)
+    default = seconds(lambda: pd.DataFrame(x.get()))
+    ours = median_seconds(lambda: gpu_magics.to_frame(x), 7)
+    yield Row(
+        "`to_frame`, 1 GiB of float32, CuPy",
+        f"{duration(ours)}, {idiom / ours:.1f}x faster",
+        f"{IDIOM} {duration(idiom)}; without `copy=False` {duration(default)}",
+        "6x faster",
+        idiom / ours >= 6,
+    )
+    tensor = torch.from_dlpack(x).clone()
+    from_torch = median_seconds(lambda: gpu_magics.to_frame(tensor), 7)
+    by_torch = median_seconds(lambda: pd.DataFrame(tensor.cpu().numpy(), copy=False), 1)
+    yield Row(
+        "`to_frame`, 1 GiB of float32, PyTorch",
+        f"{duration(from_torch)}, {idiom / from_torch:.1f}x faster than {IDIOM}",
+        f"the same with `x.cpu().numpy()` {duration(by_torch)}",
+        "6x faster",
+        idiom / from_torch >= 6,
+    )
+
+    pinned = cupyx.empty_like_pinned(x)
+    limit = median_seconds(lambda: x.get(out=pinned), 3)
+    yield Row(
+        "`to_frame`, 1 GiB: the gap to the limit",
+        f"{duration(ours - limit)} over; faulting in a fresh GiB alone takes {duration(faulting_seconds())}",
+        f"a copy into memory that is already pinned {duration(limit)}",
+    )
+    is_pinned = cupy.cuda.runtime.pointerGetAttributes(gpu_magics.to_frame(x).to_numpy().ctypes.data).type
+    yield Row(
+        "`to_frame`, 1 GiB: host memory beyond the frame",
+        f"{size(extra)}; the frame is {'' if is_pinned else 'not '}pinned",
+        target="128 MiB; none pinned in the frame",
+        met=extra <= 128 * MIB and not is_pinned,
+    )
+
+
+def faulting_seconds():
+    """One write to each page of a new array, on as many threads as `to_frame` uses."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    from gpu_magics.arrays.transfer import STAGE_BYTES, THREADS
+
+    def touch():
+        fresh = np.empty((GIB // STAGE_BYTES, STAGE_BYTES), np.uint8)
+        with ThreadPoolExecutor(THREADS) as pool:
+            list(pool.map(lambda part: part[::4096].fill(1), fresh))
+        return fresh
+
+    return median_seconds(touch, 3)
+
+
+@needs_gpu
+def small_frame():
+    import cupy
+
+    x, to_frame = cupy.arange(1000, dtype="f4"), gpu_magics.to_frame
+    shell = new_shell()
+    shell.user_ns.update({f"variable_{n}": cupy.empty(1) for n in range(50)})
+    rounds = [
+        (seconds(lambda: to_frame(x)), seconds(lambda: pd.DataFrame(x.get(), copy=False)))
+        for _ in range(2000)
+    ]
+    ours, idiom = map(statistics.median, zip(*rounds, strict=True))
+    yield Row(
+        "`to_frame`, 1,000 values, in a notebook with 50 variables",
+        f"{duration(ours)}, {ours / idiom:.2f}x",
+        f"{IDIOM} {duration(idiom)}",
+        "1.5x at most",
+        ours <= 1.5 * idiom,
+    )
+
+
+@needs_gpu
+def describing():
+    import cupy
+
+    x = cupy.random.default_rng(0).random(GIB // 4, dtype="f4")
+
+    def by_cupy():
+        figures = [each(x) for each in (cupy.nanmin, cupy.nanmax, cupy.nanmean, cupy.nanstd)]
+        return [float(each) for each in (*figures, cupy.isnan(x).sum(), cupy.isinf(x).sum())]
+
+    ours = median_seconds(lambda: gpu_magics.describe(x), 51)
+    total, peer = median_seconds(lambda: float(x.sum()), 51), median_seconds(by_cupy, 1)
+    yield Row(
+        "`describe`, 1 GiB of float32",
+        f"{duration(ours)}, {ours / total:.2f}x `x.sum()`",
+        f"`x.sum()` {duration(total)}; CuPy's `nanmin`, `nanmax`, `nanmean`, `nanstd`, `isnan` and `isinf` "
+        f"{duration(peer)}",
+        "3x `x.sum()` at most",
+        ours <= 3 * total,
+    )
+
+
+@needs_gpu
+def viewing():
+    import cupy
+
+    shell = new_shell()
+    x = cupy.random.default_rng(0).random((2**16, 2**16), dtype="f4")
+    x[60_000, 123] = np.nan
+    shell.user_ns.update(x=x, corner=x[60_000:60_300, :300])
+    gpu_magics.memory_state()
+    pool = cupy.get_default_memory_pool()
+    pool.free_all_blocks()
+    before = gpu_magics.memory_state()[0]
+    run_cell(shell, "%gpuview corner")  # compiles the kernels
+    for expression in "x", "x.T":
+        first = seconds(lambda cell=f"%gpuview -v shown {expression}": run_cell(shell, cell))
+        shown = shell.user_ns["shown"]
+        page = statistics.median(seconds(lambda n=n, v=shown: v.go_to(n * 3000, n * 2000)) for n in range(21))
+        taken = before - gpu_magics.memory_state()[0]  # the pool keeps whatever it had to take
+        yield Row(
+            f"`%gpuview {expression}`, 16 GiB of float32 with one NaN",
+            f"first view {duration(first)}, a page {duration(page)}, {size(taken)} of device memory",
+            f"`repr(x)` of a sixteenth of it {duration(seconds(lambda: repr(x[:4096])))}",
+            "150 ms, 10 ms, 16 MiB",
+            first <= 0.15 and page <= 0.01 and taken <= 16 * MIB,
+        )
+
+
+BENCHMARKS = [large_frame, small_frame, describing, viewing]

@@ -1,0 +1,109 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from gpu_magics import compare, load, to_frame
+from gpu_magics.arrays import blocks
+from tests.arrays.samples import random_numbers, views
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "c8", "i2"])
+@pytest.mark.parametrize("equal_nan", [False, True])
+def test_it_agrees_with_isclose(place, dtype, equal_nan, monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_ELEMENTS", 5000)
+    rng = np.random.default_rng(0)
+    for view in views(dtype, 6, random_numbers):
+        wide = view.astype(np.promote_types(dtype, "f8"))
+        with np.errstate(invalid="ignore"):
+            expected = np.asarray(wide + rng.normal(0, 0.1, view.shape))
+            differences = np.abs(wide - expected)
+        wrong = ~np.isclose(wide, expected, 1e-3, 0.1, equal_nan)
+        result = compare(place(view), expected, rtol=1e-3, atol=0.1, equal_nan=equal_nan)
+        assert (result.mismatches, bool(result)) == (wrong.sum(), not wrong.any())
+        finite = differences[np.isfinite(differences)]
+        assert result.max_abs == (finite.max() if finite.size else None)
+        ranked = np.sort(differences[wrong])[::-1][:10]  # NaN first
+        np.testing.assert_array_equal(result.worst.abs_diff, ranked)
+        if view.ndim:
+            np.testing.assert_array_equal([differences[index] for index in result.worst.index], ranked)
+
+
+def test_a_float32_product_passes_and_one_wrong_element_fails(place):
+    a, b = np.random.default_rng(0).normal(size=(2, 512, 512)).astype("f4")
+    product, reference = a @ b, a.astype("f8") @ b
+    assert compare(place(product), place(reference))
+    product[300, 7] += 0.01
+    result = compare(place(product), place(reference))
+    assert not result
+    assert result.worst.index.tolist() == [(300, 7)]
+    for shown in repr(result), result._repr_html_():
+        assert "Not close: 1 of 262,144 values" in shown
+        assert "[300, 7]" in shown
+        assert f"rtol={result.rtol:.3g}, atol={result.atol:.3g} (for float32, at a scale of 8)" in shown
+
+
+@pytest.mark.parametrize("scale", [1e-20, 1, 1e20])
+def test_the_default_tolerance_follows_the_scale(scale):
+    expected = (np.linspace(-1, 1, 1001) * scale).astype("f4")
+    assert compare(expected + np.float32(1e-6 * scale), expected)
+    assert not compare(expected + np.float32(1e-3 * scale), expected)
+
+
+def test_a_mask_of_huge_values_excuses_nothing():
+    expected = np.where(np.tri(64), 0.5, -1e9).astype("f4")
+    assert compare(np.where(np.tri(64), 0.501, -1e9).astype("f4"), expected).mismatches == 64 * 65 // 2
+
+
+def test_64_bit_integers_are_compared_exactly(place):
+    result = compare(place(np.array([2**63 - 1, 5])), np.array([2**63 - 2, 5], "u8"))
+    assert (result.mismatches, result.max_abs, result.rtol, result.atol) == (1, 1, 0, 0)
+    assert (result.worst.actual[0], result.worst.expected[0]) == (2**63 - 1, 2**63 - 2)
+    assert "9223372036854775807" in repr(result)
+
+
+def test_nan_and_inf():
+    result = compare([np.nan, np.inf, np.inf, 1.0, 9.0], [np.nan, np.inf, -np.inf, np.nan, 1.0])
+    assert (result.worst.index.tolist(), result.nonfinite, result.max_abs) == ([0, 2, 3, 4], 3, 8)
+    assert "equal_nan=True" in repr(result)
+    assert compare([np.nan], [np.nan], equal_nan=True).max_abs is None
+
+
+def test_a_series_or_a_frame_is_taken_by_position(place):
+    values = np.array([1.0, 2.0, 3.0])
+    assert compare(place(values), pd.Series(values, index=[2, 1, 0]))
+    assert compare(values, to_frame(values))
+    assert compare(to_frame(np.eye(3)), np.eye(3))
+
+
+def test_an_array_is_close_to_its_own_old_dump(place, tmp_path):
+    values = np.random.default_rng(0).normal(0, 1e-4, 200).astype("f4")
+    (tmp_path / "old.csv").write_text("".join(f"{value:1.7f}\t" for value in values) + "\n")
+    dumped = load(tmp_path / "old.csv").iloc[:, 0]
+    assert "the file's rounding" in repr(result := compare(place(values), dumped))
+    assert result
+    assert not compare(place(values + np.float32(1e-6)), dumped)
+
+
+def test_a_result_keeps_no_array():
+    result = compare(np.ones(10**5), np.zeros(10**5))
+    assert len(pickled := pickle.dumps(result)) < 5000
+    assert repr(pickle.loads(pickled)) == repr(result)
+
+
+@pytest.mark.parametrize(
+    ("expected", "options", "error", "words"),
+    [
+        (np.ones((3, 1)), {}, ValueError, r"actual is \(3,\) and expected is \(3, 1\)"),
+        (1.0, {}, ValueError, "the shapes differ"),
+        ("text", {}, TypeError, "expected: this is of type str"),
+        (np.zeros(3, "f4,f4"), {}, TypeError, "one field at a time"),
+        (pd.Series([1, None, 1], dtype="Int64"), {}, ValueError, "missing values"),
+        (np.ones(3), {"rtol": -1}, ValueError, "rtol must be"),
+        (np.ones(3), {"atol": np.nan}, ValueError, "atol must be"),
+    ],
+)
+def test_refusals(expected, options, error, words):
+    with pytest.raises(error, match=words):
+        compare(np.ones(3), expected, **options)
