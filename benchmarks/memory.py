@@ -42,11 +42,19 @@ def report():
     times = []
     for count in (10_000, 100_000):
         runs = [{"w": xp.empty(8), "more": [xp.empty(8) for _ in range(4)]} for _ in range(count // 5)]
-        assert len(rendered_report({"runs": runs}).holdings) == count
-        times.append(statistics.median(seconds(lambda r=runs: rendered_report({"runs": r})) for _ in range(3)))
+        complete = len(rendered_report({"runs": runs}).holdings) == count
+        times.append(
+            statistics.median(seconds(lambda r=runs: rendered_report({"runs": r})) for _ in range(3))
+        )
     small, ratio = times[0], times[1] / times[0]
     yield Row("Report on 10,000 arrays in nested containers", duration(small), "", "300 ms", small <= 0.3)
-    yield Row("The same with 100,000", f"{duration(times[1])}, {ratio:.1f}x", "", "12x", ratio <= 12)
+    yield Row(
+        "The same with 100,000",
+        f"{duration(times[1])}, {ratio:.1f}x{'' if complete else ', cut short'}",
+        "",
+        "12x",
+        complete and ratio <= 12,
+    )
 
     block = xp.empty(8)
     for name, make in {
@@ -65,7 +73,7 @@ def report():
 @needs_gpu
 def libraries():
     """One process for all that needs PyTorch and JAX, which are slow to start."""
-    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    os.environ |= {"XLA_PYTHON_CLIENT_PREALLOCATE": "true", "XLA_PYTHON_CLIENT_MEM_FRACTION": "0.05"}
     import cupy
 
     makers = {"CuPy": lambda count: cupy.empty(count, "u1")}
@@ -123,7 +131,13 @@ def short_peak(makers):
         poller.join()
         peer = f"NVML polled at 1 kHz {size(free[0] - min(free))}"
         met = usage.peak_increase == GIB and usage.exact
-        yield Row(f"Peak of a 1 GiB temporary that lives 100 µs, {name}", size(usage.peak_increase), peer, "1 GiB", met)
+        yield Row(
+            f"Peak of a 1 GiB temporary that lives 100 µs, {name}",
+            size(usage.peak_increase),
+            peer,
+            "1 GiB",
+            met,
+        )
 
 
 def hooks(setting):

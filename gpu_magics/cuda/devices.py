@@ -42,11 +42,18 @@ def why_none_visible() -> str | None:
     """A clause with no full stop, or None where CUDA has a device."""
     if visible():
         return None
+    if only_cuda_can_tell():
+        return f"{nvml.why_unavailable()}, so a GPU shows only once your code has started CUDA"
     if not nvml.gpus():
         return nvml.why_unavailable() or "the NVIDIA driver finds no GPU"
     if not _choose(nvml.gpus(), None):
         return "MIG is on and has no instance"
     return f"CUDA_VISIBLE_DEVICES={os.environ.get('CUDA_VISIBLE_DEVICES')!r} hides every GPU"
+
+
+def only_cuda_can_tell() -> bool:
+    """Whether NVML is missing beside a CUDA driver, as on a Jetson or in a container without it."""
+    return nvml.is_missing() and calls.api() is not None
 
 
 def numbering_doubt() -> str | None:

@@ -3,13 +3,13 @@
 from functools import cache
 from typing import Any, NamedTuple
 
-_NOT_SUPPORTED = 3
+_NOT_SUPPORTED, _LIBRARY_NOT_FOUND = 3, 12
 _NO_FIGURE = 2**64 - 1
 _SM_CLOCK, _MEMORY_CLOCK = 1, 2
 _START_FAILURES = {
     4: "this user may not open the NVIDIA devices (see the permissions of /dev/nvidia*)",
     9: "the NVIDIA driver is installed but not loaded",
-    12: "NVIDIA's driver library (NVML) was not found",
+    _LIBRARY_NOT_FOUND: "NVIDIA's driver library (NVML) was not found",
     18: "the loaded NVIDIA driver and its library are different versions (a reboot usually mends that)",
 }
 _THROTTLES = {
@@ -68,6 +68,11 @@ def why_unavailable() -> str | None:
     except _api().NVMLError as error:
         return _START_FAILURES.get(error.value, f"NVML could not start ({error})")
     return None
+
+
+def is_missing() -> bool:
+    """Whether the library itself is absent, which says nothing of the driver or the GPU."""
+    return why_unavailable() == _START_FAILURES[_LIBRARY_NOT_FOUND]
 
 
 def _try(function: str, *arguments: object) -> Any:

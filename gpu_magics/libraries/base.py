@@ -40,6 +40,7 @@ class Pool(NamedTuple):
     preallocation_setting: str = ""  # set when `cached` was taken up front: what turns that off
     releasable: bool = True  # whether `release_caches` can give `cached` back
     split_known: bool = True  # otherwise only the sum is known, and `in_use` holds it
+    padding: int = 0  # the part of `in_use` that blocks have beyond the sizes that `facts` gives
 
 
 class Level(NamedTuple):
@@ -92,6 +93,10 @@ class Library:
 
     def members(self, container: Any) -> Iterable[tuple[str, object]]:
         """What it holds, each with the suffix that reaches it: (".grad", ...), ("[0]", ...)."""
+        return ()
+
+    def graph(self, array: Any) -> Iterable[tuple[str, object]]:
+        """The member that is its autograd graph, where `facts` says that it holds one."""
         return ()
 
     # Pools

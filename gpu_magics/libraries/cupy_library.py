@@ -102,8 +102,12 @@ class _Meter(cupy.cuda.MemoryHook, PeakMeter):  # type: ignore[misc]
     def __init__(self, may_reset: bool) -> None:
         self.name = f"gpu_magics meter {id(self)}"
         self._async = CounterMeter(_async_counter, reset=may_reset)
+        self._parts: dict[int, list[Any]] = {}
         self._start_interval()
         self.__enter__()
+
+    def alloc_postprocess(self, **allocation: int) -> None:
+        self._explained += allocation["mem_size"]
 
     def malloc_postprocess(self, **allocation: int) -> None:
         if cupy.cuda.get_allocator() is not self._allocator:
@@ -118,9 +122,10 @@ class _Meter(cupy.cuda.MemoryHook, PeakMeter):  # type: ignore[misc]
             self._peaks[device] = in_use
 
     def read(self) -> dict[int, Level]:
-        peaks, exact = self._peaks, self._exact
+        peaks, exact, explained = self._peaks, self._exact, self._explained
         self._start_interval()
-        # Use above the highest that the hook saw was allocated on another thread, which may have gone higher.
+        # Growth that the hook did not see came from another thread, which may have gone higher.
+        exact &= self._explained <= explained
         levels = {
             device: Level(now, max(now, peaks[device]), exact and self._exact and now <= peaks[device])
             for device, now in self._peaks.items()
@@ -146,11 +151,12 @@ class _Meter(cupy.cuda.MemoryHook, PeakMeter):  # type: ignore[misc]
         self._peaks = Counter(
             {d: sum(part.used_bytes() for part in parts) for d, parts in self._parts.items()}
         )
+        self._explained = sum(part.total_bytes() for parts in self._parts.values() for part in parts)
 
     def _look_for_pools(self) -> None:
         self._allocator = cupy.cuda.get_allocator()
         self._exact &= _pools.learn_current()
-        self._parts: dict[int, list[Any]] = {}
+        self._parts = {}
         for part, pool in _pools.alive():
             self._parts.setdefault(pool.device, []).append(part)
 
@@ -245,7 +251,8 @@ class CuPy(Library):
         from_cuda = (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
         if isinstance(error, from_cuda):
             return bool(error.status == _ALLOCATION_FAILED)
-        return isinstance(error, memory.OutOfMemoryError)
+        in_a_library = type(error).__module__.startswith("cupy") and "_ALLOC_FAILED" in str(error)
+        return in_a_library or isinstance(error, memory.OutOfMemoryError)
 
     def current_streams(self, context: Context) -> Iterable[int]:
         return (cupy.cuda.get_current_stream(context.device).ptr,)

@@ -18,6 +18,7 @@ from gpu_magics.libraries.peaks import CounterMeter, Counters, SharedCounter
 
 _NAME = "JAX"
 _BLOCK = 256  # the allocator rounds every request up to this
+_GPU = ("gpu", "cuda")
 _PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
 
 
@@ -26,9 +27,7 @@ def _backends() -> list[Any]:
 
 
 def _statistics() -> dict[int, dict[str, int]]:
-    devices = [
-        device for backend in _backends() if backend.platform == "gpu" for device in backend.local_devices()
-    ]
+    devices = [device for each in _backends() if each.platform in _GPU for device in each.local_devices()]
     return {device.local_hardware_id: each for device in devices if (each := device.memory_stats())}
 
 
@@ -48,7 +47,7 @@ def _is_key(array: Any) -> bool:
 
 
 def _is_on_gpu(shard: Any) -> bool:
-    return bool(shard.device.platform == "gpu" and "host" not in (shard.sharding.memory_kind or ""))
+    return bool(shard.device.platform in _GPU and "host" not in (shard.sharding.memory_kind or ""))
 
 
 def _allocation(shard: Any) -> Allocation:

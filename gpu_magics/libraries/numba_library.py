@@ -16,7 +16,7 @@ _ALLOCATION_FAILED = 2
 
 
 def _managers() -> dict[int, Any]:
-    """Numba's own memory manager on each device that it has used. A plug-in, such as RMM, counts for itself."""
+    """Numba's own memory manager on each device it has used. A plug-in, such as RMM, counts for itself."""
     devices = list(vars(driver.driver).get("devices", {}).values())
     managers = {
         device.id: device.primary_context.memory_manager for device in devices if device.primary_context

@@ -53,7 +53,7 @@ class NumPy(Library):
 
     def facts(self, array: Any) -> ArrayFacts:
         root = array = _plain(array)
-        while issubclass(type(base := np.ndarray.base.__get__(root)), np.ndarray):  # type: ignore[attr-defined]
+        while issubclass(type(base := np.ndarray.base.__get__(root)), np.ndarray):
             root = base
         root = _plain(root)
         if root.flags.forc:

@@ -27,7 +27,7 @@ def level_between(before: Counters, after: Counters) -> Level:
 
 
 class SharedCounter:
-    """`read(reset)` gives each device's counters, and with `reset` then lowers each peak to what is in use."""
+    """`read(reset)` gives each device's counters, and with `reset` lowers each peak to what is in use."""
 
     def __init__(self, read: Callable[[bool], dict[int, Counters]]) -> None:
         self._read = read

@@ -7,7 +7,8 @@ import numpy as np
 import rmm
 from numpy.typing import NDArray
 
-from gpu_magics.cuda.driver.contexts import Context, device_of
+from gpu_magics.cuda.driver.contexts import Context
+from gpu_magics.cuda.driver.pointers import region_at
 from gpu_magics.cuda.error import CudaError
 from gpu_magics.libraries.base import Allocation, ArrayFacts, DeviceBuffer, Library, Pool
 
@@ -36,6 +37,14 @@ def _pool(device: int, layers: dict[type, Any]) -> Pool | None:
     return Pool(device, _NAME, in_use, pool.pool_size() - in_use, releasable=False, split_known=above_pool)
 
 
+def _device_of(buffer: Any) -> int | None:
+    try:
+        region = region_at(buffer.ptr)
+    except CudaError:  # a lost context
+        return None
+    return region.device if region else None
+
+
 class Rmm(Library):
     name = _NAME
 
@@ -43,9 +52,7 @@ class Rmm(Library):
         return (rmm.DeviceBuffer,)
 
     def facts(self, array: Any) -> ArrayFacts:
-        try:
-            device = device_of(array.ptr)
-        except CudaError:  # an empty buffer, or a lost context
+        if (device := _device_of(array)) is None:
             return ArrayFacts((array.size,), "uint8", ())
         counted = _pool(device, _layers(rmm.mr.get_per_device_resource(device))) is not None
         allocation = Allocation(device, array.ptr, array.capacity(), _NAME if counted else "")
@@ -60,9 +67,9 @@ class Rmm(Library):
         return isinstance(error, MemoryError) and "out_of_memory" in str(error)
 
     def device_buffer(self, array: Any) -> DeviceBuffer | None:
-        if not array.size:
+        if not array.size or (device := _device_of(array)) is None:
             return None
-        return DeviceBuffer(array.ptr, (array.size,), (1,), np.dtype(np.uint8), device_of(array.ptr), array)
+        return DeviceBuffer(array.ptr, (array.size,), (1,), np.dtype(np.uint8), device, array)
 
     def host_copy(self, array: Any) -> NDArray[Any]:
         return np.asarray(array.copy_to_host())

@@ -1,8 +1,10 @@
 """PyTorch: tensors, modules and optimizers, and its caching allocator."""
 
 import json
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
+from types import GetSetDescriptorType
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,9 @@ _SPARSE_PARTS = {
     **dict.fromkeys((torch.sparse_csr, torch.sparse_bsr), ("crow_indices", "col_indices", "values")),
     **dict.fromkeys((torch.sparse_csc, torch.sparse_bsc), ("ccol_indices", "row_indices", "values")),
 }
+_OUT_OF_MEMORY = ("CUDA error: out of memory", "CUDA error: CUBLAS_STATUS_ALLOC_FAILED")
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
+_COLLECTIONS = (dict, OrderedDict, set)  # a module has a dozen, for hooks, and nearly all are empty
 
 # A subclass may override any attribute or method, so they are reached through the base class.
 _Tensor = torch.Tensor
@@ -82,6 +86,45 @@ def _optimizer_members(attributes: dict[str, Any]) -> Iterator[tuple[str, object
             yield f'.state_dict()["state"][{number}]', state[id(parameter)]
 
 
+class _IsNode(type):
+    def __subclasscheck__(cls, kind: type) -> bool:
+        return issubclass(kind, torch._C._FunctionBase) or (
+            type(kind) is type and type(vars(kind).get("next_functions")) is GetSetDescriptorType
+        )
+
+
+class _Node(metaclass=_IsNode):
+    """Any node of an autograd graph. PyTorch's own have no common base."""
+
+
+@cache
+def _node_fields(kind: Any) -> dict[str, Any]:
+    base = torch._C._FunctionBase if issubclass(kind, torch._C._FunctionBase) else kind
+    return {
+        name: field
+        for name, field in vars(base).items()
+        if name.startswith("_raw_saved_") or name in ("next_functions", "variable")
+    }
+
+
+def _node_members(node: Any) -> Iterator[tuple[str, object]]:
+    """The raw fields, because unpacking a saved tensor runs the user's hooks, and may recompute it."""
+    kind: Any = type(node)
+    for name, field in _node_fields(kind).items():
+        try:
+            held = field.__get__(node)
+        except RuntimeError:  # backward() has freed it
+            continue
+        if name == "variable":
+            yield ".variable", held
+        elif name == "next_functions":
+            yield from ((f".{name}[{n}][0]", earlier) for n, (earlier, _) in enumerate(held))
+        else:
+            several = type(held) is tuple
+            for n, saved in enumerate(held if several else [held]):
+                yield f".{name}{f'[{n}]' * several}.data", getattr(saved, "data", None)  # from PyTorch 2.8
+
+
 def _statistics() -> dict[int, Any]:
     devices = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
     try:
@@ -131,33 +174,48 @@ class PyTorch(Library):
             )
 
     def container_types(self) -> tuple[type, ...]:
-        return (_Tensor, torch.nn.Module, torch.optim.Optimizer)
+        return (_Tensor, torch.nn.Module, torch.optim.Optimizer, _Node)
 
     def members(self, container: Any) -> Iterable[tuple[str, object]]:
+        kind = type(container)
+        attributes = object.__getattribute__(container, "__dict__") if kind.__dictoffset__ else {}
         members: list[tuple[str, object]] = []
-        attributes = object.__getattribute__(container, "__dict__")
-        if issubclass(type(container), _Tensor):
+        covered: tuple[str, ...] = ()
+        if issubclass(kind, _Tensor):
             with torch._C.DisableTorchFunction():
                 if (_grad_fn(container) is None or _retains_grad(container)) and _grad(container) is not None:
                     members.append((".grad", _grad(container)))
-            covered: tuple[str, ...] = ()
-        elif issubclass(type(container), torch.nn.Module):
+        elif issubclass(kind, torch.nn.Module):
             members += _module_members(container, attributes)
             covered = _MODULE_TABLES
-        else:
+        elif issubclass(kind, torch.optim.Optimizer):
             members += _optimizer_members(attributes)
             covered = ("state",)
-        others = ((f".{name}", value) for name, value in attributes.items() if name not in covered)
-        return [*members, *(member for member in others if not member[0].endswith("_hooks"))]
+        else:
+            members += _node_members(container)
+        if attributes:
+            members += (
+                (f".{name}", value)
+                for name, value in attributes.items()
+                if name not in covered and not (type(value) in _COLLECTIONS and not value)
+            )
+        return members
+
+    def graph(self, array: Any) -> Iterable[tuple[str, object]]:
+        with torch._C.DisableTorchFunction():
+            return [(".grad_fn", _grad_fn(array))]
 
     def pools(self, contexts: Sequence[Context]) -> list[Pool]:
         pools = []
         for device, statistics in _statistics().items():
-            in_use, taken = (
-                statistics[f"{kind}_bytes"]["all"]["current"] for kind in ("allocated", "reserved")
+            in_use, taken, requested, blocks = (
+                statistics[kind]["all"]["current"]
+                for kind in ("allocated_bytes", "reserved_bytes", "requested_bytes", "allocation")
             )
+            # A large request keeps the rest of its segment where that is under 1 MiB.
+            padding = max(in_use - requested - blocks * (_BLOCK - 1), 0) if requested else 0
             if taken:
-                pools.append(Pool(device, _NAME, in_use, taken - in_use))
+                pools.append(Pool(device, _NAME, in_use, taken - in_use, padding=padding))
         return pools
 
     def release_caches(self, contexts: Sequence[Context]) -> None:
@@ -173,7 +231,7 @@ class PyTorch(Library):
         return CounterMeter(_counter, reset=may_reset)
 
     def is_out_of_memory(self, error: BaseException) -> bool:
-        from_cuda = isinstance(error, RuntimeError) and str(error).startswith("CUDA error: out of memory")
+        from_cuda = isinstance(error, RuntimeError) and str(error).startswith(_OUT_OF_MEMORY)
         return from_cuda or isinstance(error, torch.cuda.OutOfMemoryError)
 
     def current_streams(self, context: Context) -> Iterable[int]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from gpu_magics.display.units import size
 from gpu_magics.libraries.base import Pool
-from gpu_magics.memory.holdings import Holder, Holding, groups_of, holders_of, total_bytes, unnamed_bytes
+from gpu_magics.memory.holdings import Holder, Holding, holders_of, total_bytes
 from gpu_magics.memory.ledger import DeviceLedger
 
 _WORTH_SAYING = 64 * 2**20
@@ -38,22 +38,22 @@ def hidden_advice(holdings: Iterable[Holding], least: int = 1) -> str | None:
     )
 
 
-def graph_advice(pools: Iterable[Pool], holdings: Sequence[Holding], least: int = 1) -> str | None:
-    graphs = [holding for holding in holdings if holding.graph and not holding.root.hidden]
-    if not graphs:
+def graph_advice(holdings: Sequence[Holding], least: int = 1) -> str | None:
+    kept = [each for each in holdings if (each.graph or each.saved) and not each.root.hidden]
+    if not kept or total_bytes(kept) < least:
         return None
-    saved = sum(count for pool, count in unnamed_bytes(pools, holdings).items() if pool.name == "PyTorch")
-    if saved + total_bytes(graphs) < least:
-        return None
-    holders = holders_of(graphs)
     # A variable that also holds other things, such as a model, loses only the tensor.
-    mixed = {group.root for group in groups_of(holdings) if not all(each.graph for each in group.members)}
+    mixed = {each.root for each in holdings if not (each.graph or each.saved)}
+    holders = holders_of(kept)
     names = {holder.name for holder in holders if not holder.hidden and holder not in mixed}
-    names |= {each.name for each in graphs if each.root in mixed}
-    shown = sorted(names)[:_MOST_DELETED]
+    names |= {each.name for each in kept if each.root in mixed and not each.saved}
+    if not names:  # the tensor that holds the graph is on another device
+        return None
+    in_all = sorted(names)
+    rest = " (and the others)" if len(in_all) > _MOST_DELETED else ""
     return (
-        f"{listing(sorted(names))} {'holds' if len(names) == 1 else 'hold'} an autograd graph, "
-        f"with any tensors that it saved: {_deletion(shown, holders)} frees up to {size(saved + total_bytes(graphs))}."
+        f"{listing(in_all)} {'holds' if len(in_all) == 1 else 'hold'} an autograd graph of at least "
+        f"{size(total_bytes(kept))}: {_deletion(in_all[:_MOST_DELETED], holders)}{rest} lets go of it."
     )
 
 
@@ -66,15 +66,17 @@ def cache_advice(pools: Iterable[Pool], least: int = 1) -> str | None:
     return f"{size(count)} is only cached by {owners}: `%gpumem --release` gives back all that it can."
 
 
-def deletion_advice(holdings: Iterable[Holding], wanted: int | None) -> str | None:
+def deletion_advice(holdings: Iterable[Holding], wanted: int | None, least: int = 1) -> str | None:
     """The largest variables, until deleting them frees `wanted`. One that is shared goes with its sharers."""
     by_holders: Counter[tuple[Holder, ...]] = Counter()
+    candidates: Counter[tuple[Holder, ...]] = Counter()
     for holding in holdings:
-        if not holding.root.hidden and not holding.graph:
-            by_holders[holding.holders] += holding.bytes
+        by_holders[holding.holders] += holding.bytes
+        if not (holding.root.hidden or holding.graph or holding.saved):  # those have advice of their own
+            candidates[holding.holders] += holding.bytes
     chosen: dict[Holder, None] = {}
     freed = 0
-    for holders, _ in by_holders.most_common(_MOST_DELETED):
+    for holders, _ in candidates.most_common(_MOST_DELETED):
         if sum(not holder.hidden for holder in {*chosen, *holders}) > _MOST_DELETED:
             continue
         chosen |= dict.fromkeys(holders)
@@ -82,7 +84,7 @@ def deletion_advice(holdings: Iterable[Holding], wanted: int | None) -> str | No
         if freed >= (wanted or 0):
             break
     names = [holder.name for holder in chosen if not holder.hidden]
-    return f"{_deletion(names, chosen)} frees {size(freed)}." if names else None
+    return f"{_deletion(names, chosen)} frees {size(freed)}." if names and freed >= least else None
 
 
 def _deletion(names: Sequence[str], holders: Iterable[Holder]) -> str:
@@ -99,7 +101,7 @@ def preallocation_advice(pools: Iterable[Pool]) -> str | None:
 
 
 def process_advice(ledger: DeviceLedger, least: int = 1) -> str | None:
-    largest = ledger.processes[0] if ledger.processes and ledger.process is not None else None
+    largest = ledger.processes[0] if ledger.processes and ledger.identified else None
     if largest is None or (largest.bytes or 0) < least:
         return None
     return f"Another process holds {size(largest.bytes)} of GPU {ledger.device}: {largest}."
@@ -111,7 +113,7 @@ def what_stands_out(ledgers: Sequence[DeviceLedger], holdings: Sequence[Holding]
     in_use = sum(pool.in_use for pool in pools)
     return (
         hidden_advice(holdings, _WORTH_SAYING)
-        or graph_advice(pools, holdings, _WORTH_SAYING)
+        or graph_advice(holdings, _WORTH_SAYING)
         or cache_advice(pools, max(_WORTH_SAYING, in_use // 4))
         or next(filter(None, crowding), None)
     )

@@ -77,7 +77,7 @@ class MemoryDifference(Displayable):
         grown = next((row for row in self.variable_changes if row.after > row.before), None)
         most = f"Grown most: {grown.name}, by {size(grown.after - grown.before)}." if grown else ""
         yield Headline(f"{self.label}{': ' * bool(self.label)}{change} {since}.", most)
-        several = len({row.device for row in (*self.ledger_changes, *self.variable_changes)}) > 1
+        several = len({row[0] for row in (*self.ledger_changes, *self.variable_changes)}) > 1
         if self.variable_changes:
             columns = [
                 Column("name", "code"),

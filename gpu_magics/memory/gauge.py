@@ -89,8 +89,8 @@ class Gauge:
             for name, meter in self._meters.items():
                 levels |= {Source(name, device): level for device, level in meter.read().items()}
         for source, sampled in list(highest.items()):
-            if not (level := levels.get(source, Level(0, 0, False))).exact:
-                levels[source] = level._replace(peak=max(level.peak, sampled))
+            if sampled > (level := levels.get(source, Level(0, 0, False))).peak:  # the meter missed it
+                levels[source] = Level(level.in_use, sampled, exact=False)
         return levels
 
     def _sample(self) -> None:

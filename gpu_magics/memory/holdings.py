@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from gpu_magics.libraries.base import Allocation, Pool
@@ -30,7 +31,8 @@ class Holding(NamedTuple):
     bytes: int
     root: Holder  # where `name` starts; hidden only if all of `holders` are
     holders: tuple[Holder, ...]  # the allocation lives until all of them let go
-    graph: bool
+    graph: bool  # the array called `name` holds an autograd graph
+    saved: bool  # only such a graph keeps it
     pool: str
     address: int
 
@@ -52,54 +54,46 @@ def holdings_of(search: Search, hidden: Sequence[HiddenRoot], devices: Iterable[
     ]
     spelt: dict[frozenset[int], tuple[Holder, ...]] = {}  # most allocations share a few sets of holders
     holdings = []
-    for block, positions in (each for device in devices for each in _blocks(search.arrays, device)):
-        first = search.arrays[positions[0]]
-        aliases, holders, graph = first.aliases, first.holders, first.facts.holds_graph
-        if aliases or len(positions) > 1:
-            views = [search.arrays[position] for position in positions]
-            names = dict.fromkeys(
-                name for view in views[: MOST_ALIASES + 1] for name in (view.name, *view.aliases)
-            )
-            aliases = tuple(names)[1 : MOST_ALIASES + 1]
-            holders = holders.union(*{view.holders for view in views})
-            graph = any(view.facts.holds_graph for view in views)
-        if holders not in spelt:
-            spelt[holders] = tuple(dict.fromkeys(roots[root] for root in sorted(holders)))
-        device, address, size, pool = block
-        shape, dtype = first.facts.shape, first.facts.dtype
-        named = (first.name, aliases, first.library.name, device, shape, dtype, size)
-        holdings.append(Holding(*named, roots[first.root], spelt[holders], graph, pool, address))
-    holdings.sort(key=lambda holding: -holding.bytes)
+    for device in devices:
+        for (_, address, size, pool), views in _blocks(search.arrays, device):
+            _, library, (shape, dtype, _, graph), name, aliases, root, holders, saved = views[0]
+            if len(views) > 1:
+                others = (view for view in views[1 : MOST_ALIASES + 1] if not view.saved)
+                names = dict.fromkeys((*aliases, *(n for view in others for n in (view.name, *view.aliases))))
+                aliases = tuple(each for each in names if each != name)[:MOST_ALIASES]
+                holders = holders.union(*{view.holders for view in views})
+            if holders not in spelt:
+                spelt[holders] = tuple(dict.fromkeys(roots[each] for each in sorted(holders)))
+            described = (name, aliases, library.name, device, shape, dtype, size)
+            holdings.append(Holding(*described, roots[root], spelt[holders], graph, saved, pool, address))
+    holdings.sort(key=attrgetter("bytes"), reverse=True)
     return holdings
 
 
-def _blocks(arrays: Sequence[Found], device: int | None) -> list[tuple[Allocation, list[int]]]:
-    """Each block with the positions of its arrays, in the order in which they were found.
+def _blocks(arrays: Sequence[Found], device: int | None) -> list[tuple[Allocation, list[Found]]]:
+    """Each block with its arrays, both in the order in which they were found.
 
     Overlapping blocks are one: a library that borrows memory knows only the part that it was lent.
     """
-    spans = sorted(
-        (allocation.address, position, allocation)
-        for position, found in enumerate(arrays)
-        for allocation in found.facts.allocations
-        if allocation.device == device
-    )
-    blocks: list[tuple[Allocation, list[int]]] = []
-    end = 0
-    for address, position, allocation in spans:
+    spans = [(each, [found]) for found in arrays for each in found.facts.allocations if each.device == device]
+    addresses = [allocation.address for allocation, _ in spans]
+    runs: dict[int, list[int]] = {}  # the spans that overlap, under the one with the lowest address
+    lowest = end = 0
+    for position in sorted(range(len(spans)), key=addresses.__getitem__):
+        _, address, size, _ = spans[position][0]
         if address < end:
-            block, positions = blocks[-1]
-            positions.append(position)
-            end = max(end, address + allocation.bytes)
-            if allocation != block:
-                merged = block._replace(bytes=end - block.address, pool=block.pool or allocation.pool)
-                blocks[-1] = merged, positions
+            runs.setdefault(lowest, [lowest]).append(position)
+            end = max(end, address + size)
         else:
-            blocks.append((allocation, [position]))
-            end = address + allocation.bytes
-    for _, positions in blocks:
+            lowest, end = position, address + size
+    for lowest, positions in runs.items():
+        parts = [spans[position][0] for position in positions]
+        size = max(part.address + part.bytes for part in parts) - addresses[lowest]
+        block = Allocation(device, addresses[lowest], size, max(part.pool for part in parts))
         positions.sort()
-    return sorted(blocks, key=lambda block: block[1][0])
+        views = [spans[position][1].pop() for position in positions]
+        spans[positions[0]] = block, views
+    return [span for span in spans if span[1]]
 
 
 def groups_of(holdings: Iterable[Holding]) -> list[Group]:
@@ -125,7 +119,7 @@ def unnamed_bytes(pools: Iterable[Pool], holdings: Iterable[Holding]) -> dict[Po
     for holding in holdings:
         named[holding.device, holding.pool] += holding.bytes
     return {
-        pool: max(pool.in_use - pool.plans - named[pool.device, pool.name], 0)
+        pool: max(pool.in_use - pool.plans - pool.padding - named[pool.device, pool.name], 0)
         for pool in pools
         if pool.split_known
     }

@@ -47,6 +47,7 @@ class DeviceLedger(NamedTuple):
     pools: tuple[Pool, ...] = ()
     processes: tuple[Process, ...] = ()  # the others, also those whose bytes are unknown
     notes: tuple[str, ...] = ()
+    identified: bool = True  # otherwise this process may be among `processes`
 
 
 def read_ledgers(device: int | None = None) -> list[DeviceLedger]:
@@ -81,7 +82,6 @@ def account(
         entries.append(
             _remainder(used, entries, "host and driver" if capacity.shared else rest, UNATTRIBUTED)
         )
-    unidentified = processes.why_unknown and f"This process is not identified: {processes.why_unknown}."
     return DeviceLedger(
         device.number,
         f"{device.name} (shared memory)" if capacity.shared else device.name,
@@ -94,7 +94,8 @@ def account(
         tuple(entry for entry in entries if entry.bytes),
         tuple(pools),
         processes.others,
-        tuple(filter(None, (capacity.note, unidentified))),
+        tuple(filter(None, (capacity.note, processes.why_unknown))),
+        processes.identified,
     )
 
 

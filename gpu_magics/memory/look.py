@@ -54,7 +54,8 @@ def place_of(device: int | None) -> str:
 def headline(ledger: DeviceLedger, label: str = "") -> Headline:
     figures = f"{size(ledger.used)} of {size(ledger.total)} used, {size(ledger.free)} free"
     answer = f"{place_of(ledger.device)}: {'memory unknown' if ledger.used is None else figures}."
-    share = {None: "is not identified", 0: "holds none"}.get(ledger.process, f"holds {size(ledger.process)}")
+    amount = {None: "an unknown share", 0: "none"}.get(ledger.process, size(ledger.process))
+    share = f"holds {amount}" if ledger.identified else "is not identified"
     name = "" if ledger.device is None else f" {ledger.name}."
     return Headline(f"{label}: {answer}" if label else answer, f"This process {share}.{name}")
 
@@ -79,8 +80,7 @@ def ledger_blocks(ledger: DeviceLedger, label: str = "") -> Iterator[Block]:
     if ledger.entries:
         yield bar(ledger)
     yield from map(Note, filter(None, (advice.preallocation_advice(ledger.pools), *ledger.notes)))
-    identified = ledger.process is not None
-    in_legend = identified and len(ledger.processes) == 1 and ledger.processes[0].bytes
+    in_legend = ledger.process is not None and len(ledger.processes) == 1 and ledger.processes[0].bytes
     if ledger.processes and not in_legend:
         columns = [
             Column("pid", "number"),
@@ -92,7 +92,7 @@ def ledger_blocks(ledger: DeviceLedger, label: str = "") -> Iterator[Block]:
             [str(each.pid), each.user or "", each.command or "not visible", size(each.bytes)]
             for each in ledger.processes
         ]
-        title = "Other processes" if identified else "Processes, perhaps this one among them"
+        title = "Other processes" if ledger.identified else "Processes, perhaps this one among them"
         yield Folded(f"{title} ({len(rows)})", [Table(columns, rows)])
 
 
@@ -131,8 +131,10 @@ def _table(rows: Sequence[Sequence[str]], *, by_device: bool) -> Table:
 
 def _row(group: Group) -> list[str]:
     largest, count = group.members[0], len(group.members)
-    if count == 1:
+    if count == 1 and not largest.saved:
         name, contents = largest.name, f"{largest.dtype} {largest.shape}".lstrip()
+    elif saved := sum(member.saved for member in group.members):
+        name, contents = group.root.name, f"{counted(count, 'array')}, {saved:,} saved for backward"
     else:
         name, contents = group.root.name, f"{counted(count, 'array')}, largest {_clipped(largest.name)}"
     libraries = ", ".join(dict.fromkeys(member.library for member in group.members))
@@ -149,7 +151,7 @@ def _remarks(group: Group) -> str:
         remarks.append(f"also {_plain_listing(aliases)}")
     elif others:
         remarks.append(f"shared with {_plain_listing(others)}")
-    if any(member.graph for member in group.members):
+    if any(member.graph or member.saved for member in group.members):
         remarks.append("holds an autograd graph")
     return "; ".join(remarks)
 

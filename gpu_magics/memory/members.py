@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import _lru_cache_wrapper, partial
 from inspect import CO_OPTIMIZED
 from itertools import chain, repeat
+from operator import is_
 from types import (
     AsyncGeneratorType,
     CellType,
@@ -24,6 +25,7 @@ from types import (
 )
 from typing import Any, NamedTuple
 
+from gpu_magics.display.blocks import Displayable
 from gpu_magics.libraries.base import Library
 from gpu_magics.notebook import Notebook
 
@@ -43,6 +45,8 @@ _MACHINERY = frozenset(
     {"IPython", "ipykernel", "jupyter_client", "zmq", "tornado", "comm", "logging", "_pytest"}
 )
 _LONGEST_KEY = 60
+_FEW_KEYS = 100
+_ALWAYS_STR = repeat(str)
 _class_dict = vars(type)["__dict__"].__get__
 _bases = vars(type)["__mro__"].__get__
 _is_own_file = Notebook().is_user_code
@@ -51,6 +55,8 @@ _is_own_file = Notebook().is_user_code
 def openers(kind: type, libraries: Iterable[Library]) -> list[Opener]:
     """The ways to look into an object of this type. None for a type that holds nothing worth finding."""
     if _package(_class_dict(kind).get("__module__")) in _MACHINERY:
+        return []
+    if issubclass(kind, Displayable):  # our results hold names and numbers, and a report holds very many
         return []
     for library in libraries:
         if issubclass(kind, library.container_types()):
@@ -85,7 +91,7 @@ def _is_literal(key: object) -> bool:
     if kind is str or kind is bytes:
         return len(key) <= _LONGEST_KEY  # type: ignore[arg-type]
     if kind is int or kind is float:
-        return abs(key) < 1e30  # type: ignore[arg-type, no-any-return]
+        return abs(key) < 1e30  # type: ignore[arg-type]
     return kind is bool or key is None
 
 
@@ -117,13 +123,13 @@ def _spell_template(holder: str, position: int, template: str) -> str:
     return template.replace("{}", holder)
 
 
-def _named(pairs: Iterable[tuple[str, object]], spell: Spell = _spell_suffix) -> list[Members]:
+def named(pairs: Iterable[tuple[str, object]], spell: Spell = _spell_suffix) -> list[Members]:
     members = dict(pairs)
     return [Members(iter(members.values()), spell, iter(members))] if members else []
 
 
 def _library_members(library: Library, container: object) -> list[Members]:
-    return _named(library.members(container))
+    return named(library.members(container))
 
 
 def _sequence(base: Any, spell: Spell, container: object) -> list[Members]:
@@ -134,10 +140,10 @@ def _items(mapping: dict[object, object]) -> list[Members]:
     keys = dict.keys(mapping)
     if "__builtins__" in keys:  # a module's globals
         return []
-    return [
-        Members(iter(dict.values(mapping)), _spell_item, iter(keys)),
-        Members(iter(keys), _spell_iterated),
-    ]
+    values = Members(iter(dict.values(mapping)), _spell_item, iter(keys))
+    if len(keys) <= _FEW_KEYS and all(map(is_, map(type, keys), _ALWAYS_STR)):
+        return [values]
+    return [values, Members(iter(keys), _spell_iterated)]
 
 
 def _proxied(proxy: object) -> list[Members]:
@@ -157,7 +163,7 @@ def _slots(slots: dict[str, Any], instance: object) -> list[Members]:
     for name, slot in slots.items():
         with suppress(AttributeError):
             filled.append((name, slot.__get__(instance)))
-    return _named(filled, _spell_attribute)
+    return named(filled, _spell_attribute)
 
 
 def _module_attributes(module: ModuleType) -> list[Members]:
@@ -166,7 +172,7 @@ def _module_attributes(module: ModuleType) -> list[Members]:
     file = attributes.get("__file__")
     if type(file) is not str or not _is_own_file(file) or attributes.get("__name__") == "__main__":
         return []
-    return _named(((name, value) for name, value in attributes.items() if name[:2] != "__"), _spell_attribute)
+    return named(((name, value) for name, value in attributes.items() if name[:2] != "__"), _spell_attribute)
 
 
 def _class_attributes(kind: type) -> list[Members]:
@@ -175,20 +181,20 @@ def _class_attributes(kind: type) -> list[Members]:
     name = attributes.get("__module__")
     module = sys.modules.get(name) if type(name) is str else None
     own = type(module) is ModuleType and (name == "__main__" or _module_attributes(module))
-    return _named(attributes.items(), _spell_attribute) if own else []
+    return named(attributes.items(), _spell_attribute) if own else []
 
 
 def _function(function: FunctionType) -> list[Members]:
     names = ("__closure__", "__defaults__", "__kwdefaults__")
-    return _named(((name, held) for name in names if (held := getattr(function, name))), _spell_attribute)
+    return named(((name, held) for name in names if (held := getattr(function, name))), _spell_attribute)
 
 
 def _fields(base: type, names: tuple[str, ...], instance: object) -> list[Members]:
-    return _named(((name, vars(base)[name].__get__(instance)) for name in names), _spell_attribute)
+    return named(((name, vars(base)[name].__get__(instance)) for name in names), _spell_attribute)
 
 
 def _cell(cell: CellType) -> list[Members]:
-    return _named((".cell_contents", contents) for contents in gc.get_referents(cell))
+    return named((".cell_contents", contents) for contents in gc.get_referents(cell))
 
 
 def _referents(holder: object) -> list[Members]:
@@ -201,7 +207,7 @@ def _suspended(attribute: str, generator: object) -> list[Members]:
     if frame is None or not frame.f_code.co_flags & CO_OPTIMIZED:
         return []
     variables = frame.f_locals
-    found = _named((f'.{attribute}.f_locals["{name}"]', value) for name, value in variables.items())
+    found = named((f'.{attribute}.f_locals["{name}"]', value) for name, value in variables.items())
     if type(variables) is dict:  # before Python 3.13 a snapshot, which would outlive the variables
         variables.clear()
     return found
@@ -216,7 +222,7 @@ def _frames(traceback: TracebackType | None) -> list[Members]:
         if frame.f_code.co_flags & CO_OPTIMIZED and package not in _MACHINERY and package != "gpu_magics":
             function = frame.f_code.co_qualname
             variables = ((f"{function}.<locals>.{name}", value) for name, value in frame.f_locals.items())
-            found += _named(variables, _spell_template)
+            found += named(variables, _spell_template)
     return found
 
 

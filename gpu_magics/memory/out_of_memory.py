@@ -14,6 +14,11 @@ from gpu_magics.memory.report import CUT_SHORT, MemoryReport, memory_report
 
 _REQUEST = re.compile(r"allocat(?:e|ing) (\d[\d,]*(?:\.\d+)?) ?([KMGTPE]?)(?:bytes|i?B)\b")
 _DEVICE = re.compile(r"\bGPU[ _](\d+)")
+_FITS = "That fits now, so either {}'s own limit refused it, or the memory has been freed since."
+_FIXED = (
+    "{} keeps to the {} that it preallocated, of which {} is free. "
+    "`XLA_PYTHON_CLIENT_MEM_FRACTION`, set before it starts, changes that share."
+)
 _LARGEST_SHOWN = 5
 _MOST_REMEDIES = 3
 _LONGEST_CHAIN = 5
@@ -41,22 +46,29 @@ class OutOfMemory(Displayable):
 
     def _remedies(self) -> list[str]:
         (ledger,), holdings = self.report.ledgers, self.report.holdings
-        missing = self.requested and max(self.requested - (ledger.free or 0), 0)
-        least = min(missing or 2**63, ledger.used or 0) // 20 + 1  # less than this would hardly help
+        own = [pool for pool in ledger.pools if pool.name.startswith(self.library)]
         # A library empties its own cache before it gives up; what is left there cannot be had.
-        theirs = [pool for pool in ledger.pools if not pool.name.startswith(self.library)]
+        theirs = [pool for pool in ledger.pools if pool not in own]
+        fixed = next((pool for pool in own if pool.preallocation_setting), None)
+        room = fixed.cached if fixed else ledger.free or 0
+        missing = self.requested and max(self.requested - room, 0)
+        pooled = sum(pool.in_use + pool.cached for pool in ledger.pools)
+        least = min(missing or self.requested or pooled, pooled) // 20 + 1  # less would hardly help
         impossible = (self.requested or 0) > (ledger.total or 2**63)
         remedies = (
             impossible and "That is more than the whole device has: check the shape, or work in pieces.",
-            advice.hidden_advice(holdings, 1 if impossible else least),
-            advice.graph_advice(ledger.pools, holdings),
-            advice.cache_advice(theirs, least),
-            advice.preallocation_advice(theirs),
-            advice.process_advice(ledger, missing or (ledger.total or 0) // 4),
-            not impossible and advice.deletion_advice(holdings, missing),
+            missing == 0 and not fixed and _FITS.format(self.library),
+            advice.hidden_advice(holdings, least),
+            advice.graph_advice(holdings, least),
+            not fixed and advice.cache_advice(theirs, least),
+            not fixed and advice.preallocation_advice(theirs),
+            not fixed and advice.process_advice(ledger, missing or (ledger.total or 0) // 4),
+            not impossible and advice.deletion_advice(holdings, missing, least),
         )
         found = [remedy for remedy in remedies if isinstance(remedy, str)][:_MOST_REMEDIES]
-        return found or ["Nothing that has a name can be freed: try a smaller size."]
+        if fixed and not impossible:
+            found.append(_FIXED.format(self.library, size(fixed.in_use + fixed.cached), size(fixed.cached)))
+        return found or ["Nothing that has a name would free enough: try a smaller size."]
 
 
 def explain_out_of_memory(error: BaseException) -> OutOfMemory | None:
@@ -77,10 +89,9 @@ def explain_out_of_memory(error: BaseException) -> OutOfMemory | None:
 
 def requested_bytes(error: BaseException) -> int | None:
     if match := _REQUEST.search(str(error)):
-        return round(float(match[1].replace(",", "")) * 1024 ** " KMGTPE".index(match[2] or " "))
-    for frame, _ in walk_tb(
-        error.__traceback__
-    ):  # Numba's message has no size, but its allocator's frame does
+        return round(float(match[1].replace(",", "")) * (1 << 10 * " KMGTPE".index(match[2] or " ")))
+    # Numba's message has no size, but its allocator's frame does.
+    for frame, _ in walk_tb(error.__traceback__):
         if frame.f_code.co_name == "memalloc" and isinstance(count := frame.f_locals.get("size"), int):
             return count
     return None

@@ -27,8 +27,9 @@ class Shares(NamedTuple):
     """One device's processes."""
 
     ours: int | None
-    others: tuple[Process, ...]  # where `ours` is None, this process may be among them
-    why_unknown: str = ""
+    others: tuple[Process, ...]  # unless `identified`, this process may be among them
+    why_unknown: str = ""  # a sentence
+    identified: bool = True
 
 
 def shares(listed: Mapping[int, int | None] | None, *, has_context: bool | None) -> Shares:
@@ -42,16 +43,19 @@ def shares(listed: Mapping[int, int | None] | None, *, has_context: bool | None)
         if not (identified and other == pid)
     )
     if listed and identified:
-        return Shares(
-            listed[pid], others, "" if listed[pid] is not None else "the driver gives no figure for it"
-        )
+        no_figure = "The driver does not say how much each process holds, as on Windows and WSL."
+        return Shares(listed[pid], others, no_figure if listed[pid] is None else "")
     if has_context is False or (has_context is None and not _uses_gpu(pid)):
         return Shares(0, others)
-    if not listed:
-        return Shares(None, others, "NVML lists no processes here")
-    if on_host and has_context is None:
+    if listed and on_host and has_context is None:  # it uses another GPU
         return Shares(0, others)
-    return Shares(None, others, "its PID is not in NVML's list, which in a container has the host's PIDs")
+    if not listed:
+        reason = "NVML lists no processes here"
+    elif on_host:
+        reason = "NVML does not list it, as under MPS"
+    else:
+        reason = "in a container, NVML lists the host's PIDs"
+    return Shares(None, others, f"This process is not identified: {reason}.", identified=False)
 
 
 @cache

@@ -1,20 +1,24 @@
 """Giving memory back, and measuring what came."""
 
 import gc
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 from gpu_magics import libraries, notebook
 from gpu_magics.cuda import devices, presence
 from gpu_magics.cuda.driver import calls
 from gpu_magics.cuda.driver.contexts import Context, contexts_in_use
+from gpu_magics.cuda.driver.pointers import Region, region_at
 from gpu_magics.cuda.error import CudaError
 from gpu_magics.display.blocks import Block, Displayable, Headline, Note
 from gpu_magics.display.units import size
 from gpu_magics.errors import BadValue, Unavailable
 from gpu_magics.libraries import gate
+from gpu_magics.libraries.base import Pool
 from gpu_magics.memory import advice, look, views
-from gpu_magics.memory.holdings import Holder
+from gpu_magics.memory.holdings import Holder, Holding, total_bytes
 from gpu_magics.memory.ledger import DeviceLedger, read_ledgers
 from gpu_magics.memory.report import CUT_SHORT, MemoryReport, hidden_roots, memory_report
 from gpu_magics.memory.search import find_arrays
@@ -53,7 +57,9 @@ class Release(Displayable):
         ledgers, holdings = self.after.ledgers, self.after.holdings
         free = ", ".join(f"{look.place_of(each.device)}: {size(each.free)} free" for each in ledgers)
         done = [
-            f"Dropped {dropped}." if (dropped := advice.listing([each.name for each in self.dropped], 6)) else "",
+            f"Dropped {dropped}."
+            if (dropped := advice.listing([each.name for each in self.dropped], 6))
+            else "",
             f"Emptied {' and '.join(self.emptied)}." if self.emptied else "",
             f"{free}.",
         ]
@@ -131,7 +137,7 @@ def _empty_caches(contexts: Sequence[Context]) -> list[str]:
 
 
 def _gain(before: Sequence[DeviceLedger], after: Sequence[DeviceLedger]) -> int:
-    """By this process's share, which others cannot disturb; where that is unknown, by the pools' own counts."""
+    """By this process's share, which others cannot disturb; where that is unknown, by the pools' counts."""
     gain = 0
     for earlier, later in zip(before, after, strict=True):
         if earlier.process is not None and later.process is not None:
@@ -163,7 +169,23 @@ def _why_some_stayed(report: MemoryReport) -> Iterator[str]:
             )
             yield f"{stays}: it gives nothing back until the kernel restarts.{setting}"
         else:
+            pinning = advice.listing(_pinning(pool, report.holdings)) or "arrays with no name"
             yield (
-                f"{stays}: a block goes back only whole, and arrays that are still alive use part of it. "
-                "Delete them, or move them to the host, and release again."
+                f"{stays}: a block goes back only whole, and part of it is in use by {pinning}. "
+                "Delete what is there, or move it to the host, and release again."
             )
+
+
+def _pinning(pool: Pool, holdings: Sequence[Holding]) -> list[str]:
+    """The names in those of the driver's blocks that are emptiest, as far as names tell."""
+    blocks: dict[Region, list[Holding]] = {}
+    region = None
+    in_pool = (each for each in holdings if (each.device, each.pool) == (pool.device, pool.name))
+    for holding in sorted(in_pool, key=attrgetter("address")):
+        if region is None or holding.address >= region.end:
+            region = region_at(holding.address)
+        if region is not None:
+            blocks.setdefault(region, []).append(holding)
+    spare = Counter({block: block.end - block.start - total_bytes(held) for block, held in blocks.items()})
+    emptiest = (block for block, count in spare.most_common() if count >= pool.cached // 10)
+    return list(dict.fromkeys(holding.name for block in emptiest for holding in blocks[block]))

@@ -60,9 +60,14 @@ class MemoryReport(Displayable):
 
     @cached_property
     def variables(self) -> pd.DataFrame:
-        """A row for each allocation. `holders` must all let go to free it; `graph` is an autograd graph."""
+        """A row for each allocation. `holders` must all let go to free it; `graph`: in an autograd graph."""
         rows = [
-            (*each[:7], each.root.hidden, tuple(holder.name for holder in each.holders), each.graph)
+            (
+                *each[:7],
+                each.root.hidden,
+                tuple(holder.name for holder in each.holders),
+                each.graph or each.saved,
+            )
             for each in self.holdings
         ]
         described = {"library": "object", "device": "Int64", "shape": "object", "dtype": "object"}
@@ -74,16 +79,10 @@ class MemoryReport(Displayable):
         """A row for each allocator on each device. `unnamed` is the part of `in_use` that no name reaches."""
         pools = [pool for each in self.ledgers for pool in each.pools]
         unnamed = unnamed_bytes(pools, self.holdings)
-        rows = [
-            (
-                p.device,
-                p.name,
-                p.in_use + p.cached,
-                *((p.in_use, p.cached) if p.split_known else (None, None)),
-            )
-            + (unnamed.get(p),)
-            for p in pools
-        ]
+        rows = []
+        for pool in pools:
+            split = (pool.in_use, pool.cached, unnamed[pool]) if pool.split_known else (None, None, None)
+            rows.append((pool.device, pool.name, pool.in_use + pool.cached, *split))
         figures = dict.fromkeys(("total", "in_use", "cached", "unnamed"), "Int64")
         return frame(rows, device="Int64", pool="object", **figures)
 
@@ -147,9 +146,7 @@ def take_report(
     if device is not None:
         devices.device(device)  # refuses before the search
     with collector_paused():
-        search = find_arrays(
-            namespace, hidden, seconds
-        )  # first, because it leads the libraries to custom pools
+        search = find_arrays(namespace, hidden, seconds)  # first: it leads the libraries to custom pools
         ledgers = read_ledgers(device)
         holdings = holdings_of(search, hidden, [ledger.device for ledger in ledgers])
         complete = search.complete

@@ -19,6 +19,7 @@ def entry(owner, kind):
     return int(ledger.bytes[(ledger.owner == owner) & (ledger.kind == kind)].sum())
 def rows():
     return {row["name"]: row for row in memory_report().variables.to_dict("records")}
+jax_before_use = "JAX" in repr(memory_report()), len(jax._src.xla_bridge._backends)
 kept = {*globals(), "kept"}
 """
 CLEAN_UP = """
@@ -48,8 +49,7 @@ def release(gpu, what=""):
 
 
 def test_jax_is_not_started_and_then_shows_as_preallocated(gpu):
-    assert "JAX" not in gpu.run("%gpumem").text
-    assert gpu.get("len(jax._src.xla_bridge._backends)") == 0
+    assert gpu.get("jax_before_use") == (False, 0)
     text = gpu.run("j = jnp.ones(1000).block_until_ready()\n%gpumem").text
     assert 4000 <= gpu.get("entry('JAX', 'in use')") < 8192
     assert gpu.get("entry('JAX', 'preallocated')") > 100 * MIB
@@ -69,7 +69,11 @@ def test_three_libraries_add_up(gpu):
         [300 * MIB, 200 * MIB, 100 * MIB], abs=MIB
     )
     assert gpu.get("int(report.ledger.bytes.sum())") == gpu.get("int(report.devices.used[0])")
-    assert gpu.get("{name: row['bytes'] // MIB for name, row in rows().items()}") == {"c": 300, "t": 200, "j": 100}
+    assert gpu.get("{name: row['bytes'] // MIB for name, row in rows().items()}") == {
+        "c": 300,
+        "t": 200,
+        "j": 100,
+    }
     assert gpu.get("memory_state().total") == gpu.get("cp.cuda.runtime.memGetInfo()[1]")
 
 
@@ -129,7 +133,11 @@ def test_views_and_borrowed_memory_count_once(gpu):
     """)
     found = gpu.get("{name: (row['bytes'], row['aliases']) for name, row in rows().items()}")
     assert found.pop("sparse")[0] < 4096
-    assert found == {"part": (64 * MIB, ("lent", "wrapped")), "own": (32 * MIB, ("half",)), "vec": (8 * MIB, ())}
+    assert found == {
+        "part": (64 * MIB, ("lent", "wrapped")),
+        "own": (32 * MIB, ("half",)),
+        "vec": (8 * MIB, ()),
+    }
     assert gpu.get("entry('Numba', 'in use')") == 32 * MIB
     gpu.run("del own, half")
     assert release(gpu)[0] >= 32 * MIB
@@ -172,7 +180,7 @@ def test_out_of_memory_in_a_training_loop_names_the_graph(gpu):
     """)
     assert reply.error == "OutOfMemoryError"
     assert "PyTorch asked for 1.00 PiB" in reply.text
-    assert "`del loss, out` frees up to" in reply.text
+    assert "autograd graph of at least 384 MiB: `del loss, out`" in reply.text
     assert [message["msg_type"] for message in reply.messages][-2:] == ["error", "display_data"]
     before = gpu.get("torch.cuda.memory_allocated()")
     gpu.run("del loss, out")
@@ -222,6 +230,15 @@ def test_lines_and_two_libraries_at_once(gpu):
     assert gpu.get("usage.exact") is False
 
 
+def test_a_peak_on_another_thread_is_not_called_exact(gpu):
+    gpu.run("""
+        from concurrent.futures import ThreadPoolExecutor
+        with track_memory() as usage, ThreadPoolExecutor() as threads:
+            threads.submit(lambda: cp.empty(GIB, "u1").size).result()
+    """)
+    assert gpu.get("usage.exact") is False
+
+
 def test_watch_leaves_pytorchs_peak_alone(gpu):
     gpu.run("torch.empty(GIB // 4, device='cuda');\n%gpumem --watch on")
     text = gpu.run("leak = cp.empty(64 * MIB, 'u1')").text
@@ -253,19 +270,29 @@ def test_looking_starts_no_cuda_and_survives_a_fatal_error(fresh_kernel):
         %gpumem
         %gpumem --brief
         %gpumem --release all
-        import os, sys
+        import os, sys, time
         assert not {"cupy", "torch", "jax", "pandas"} & set(sys.modules)
-        import cupy as cp
+        import cupy as cp, pynvml
+        %cudacheck
+        %gpumem --live
+        time.sleep(0.3)
+        listed = pynvml.nvmlDeviceGetComputeRunningProcesses(pynvml.nvmlDeviceGetHandleByIndex(0))
+        assert os.getpid() not in [process.pid for process in listed]
+        from cuda.bindings import driver
+        assert driver.cuCtxGetCurrent()[0] == driver.CUresult.CUDA_ERROR_NOT_INITIALIZED
     """)
     assert "This process holds none" in fresh_kernel.run("%%gpumem\n%gpumem").text
-    assert fresh_kernel.run("""
+    assert (
+        fresh_kernel.run("""
         if (child := os.fork()) == 0:
             try:
                 os._exit(int(cp.arange(3).get()[2]) + 5)
             finally:
                 os._exit(1)
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
-    """).stdout == "7\n"
+    """).stdout
+        == "7\n"
+    )
     fresh_kernel.attempt("""
         x = cp.empty(2**26, "u1")
         cp.RawKernel('extern "C" __global__ void fault(int* p) { *p = 1; }', "fault")((1,), (1,), (0,))
