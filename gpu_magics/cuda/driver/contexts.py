@@ -60,9 +60,3 @@ def device_uuids() -> list[str] | None:
     function = "cuDeviceGetUuid_v2" if hasattr(api(), "cuDeviceGetUuid_v2") else "cuDeviceGetUuid"
     devices = range(call("cuDeviceGetCount"))
     return [str(UUID(bytes=bytes(call(function, device).bytes))) for device in devices]
-
-
-def device_of(address: int) -> int:
-    """The ordinal of the device on which `address` was allocated."""
-    ordinal = api().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-    return int(call("cuPointerGetAttribute", ordinal, address))
