@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpu_magics.checks.sanitizer.tool import why_no_sanitizer
 from gpu_magics.cuda import devices, nvml, presence
+from gpu_magics.cuda.compiler import why_no_compiler
 from gpu_magics.cuda.cupti.library import why_no_trace
 from gpu_magics.cuda.driver import calls
 from gpu_magics.cuda.specs import Specs, specs_of
@@ -48,12 +49,14 @@ def _obstacles() -> dict[str, str | None]:
     no_nvml = (cause := nvml.why_unavailable()) and f"This needs NVML, and {cause}."
     no_extra = f"This {presence.needs_extra()}."
     no_driver_calls = no_gpu or (None if calls.bindings_installed() else no_extra)
+    no_cupy = no_driver_calls or (None if find_spec("cupy") else no_extra)
     return {
         "%gpumem, --live": no_gpu or no_nvml,
         "%%cudatime": no_driver_calls,
         "%cudacheck": no_driver_calls,
         "fast to_frame, from_pointer": no_driver_calls,
-        "%gpuview, describe, DeviceVec": no_driver_calls or (None if find_spec("cupy") else no_extra),
+        "DeviceVec, pinned_array": no_cupy,
+        "%gpuview, describe, compare": no_cupy or why_no_compiler(),
         "--profile": no_driver_calls or why_no_trace(),
         "--sanitize": no_driver_calls or why_no_sanitizer(),
         "--cluster": no_gpu

@@ -6,6 +6,7 @@ import os
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpu_magics.errors import BadType, BadValue
 
@@ -48,8 +49,8 @@ def _integer(value: Any, rule: str) -> int:
         raise BadType(f"{rule}, not a {type(value).__name__}") from None
 
 
-def read_host(address: int, nbytes: int) -> np.ndarray[Any, np.dtype[np.uint8]] | None:
-    """A copy, or None if the range is not readable. The system reads it for us, and fails where we would crash."""
+def read_host(address: int, nbytes: int) -> NDArray[np.uint8] | None:
+    """A copy, or None if the range is unreadable. The system reads it, and fails where we would crash."""
     copied = bytearray()
     reader, writer = os.pipe()
     try:

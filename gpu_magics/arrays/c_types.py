@@ -76,7 +76,8 @@ def _from_ctypes(kind: Any) -> np.dtype[Any]:
     if issubclass(kind, ctypes.Union):
         raise BadType(f"{kind.__name__} is a union; give the type of the member that is in use")
     if not issubclass(kind, ctypes.Structure):
-        return np.dtype(kind)
+        simple: np.dtype[Any] = np.dtype(kind)
+        return simple
     fields = [field for base in reversed(kind.__mro__) for field in vars(base).get("_fields_", ())]
     if not fields or any(len(field) > 2 for field in fields):
         cause = "has bit fields; declare each group of them as one integer" if fields else "has no _fields_"

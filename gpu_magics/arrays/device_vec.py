@@ -1,7 +1,7 @@
 """A vector that owns device memory."""
 
 from functools import cache
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +29,7 @@ class DeviceVec(Exported):
 
     def __new__(cls, *arguments: object, **options: object) -> Self:
         # Before __init__, so that without a GPU nothing is converted in vain.
-        kind: Any = _as_kernel_argument(cls)
+        kind: Any = _as_kernel_argument(cast(type, cls))
         vector: Self = import_cupy("DeviceVec").cuda.MemoryPointer.__new__(kind)
         return vector
 
@@ -70,7 +70,7 @@ class DeviceVec(Exported):
     def download(self, out: NDArray[Any] | None = None, stream: Any = None) -> NDArray[Any]:
         """Copy the vector to the start of `out`, or into a new array, and return that array.
 
-        With a `stream` the copy is only queued, and a new array is pinned: read it once the stream has finished.
+        With a `stream` the copy is only queued, and a new array is pinned. Read it once the stream is done.
         """
         handle = _handle(stream)
         if out is None and handle is None:

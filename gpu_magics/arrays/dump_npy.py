@@ -53,8 +53,8 @@ def _matching_records(path: Path, values: NDArray[Any]) -> tuple[int, int]:
         raise BadValue("it holds a single value, or an array in Fortran order, and not a stack of records")
     if (records.shape[1:], records.dtype) != (values.shape, values.dtype):
         raise BadValue(
-            f"its records are {records.dtype} of shape {records.shape[1:]}, and this one is {values.dtype} of "
-            f"shape {values.shape}; in a .csv they may differ"
+            f"its records are {records.dtype} of shape {records.shape[1:]}, and this one is "
+            f"{values.dtype} of shape {values.shape}; in a .csv they may differ"
         )
     return len(records), records.offset
 

@@ -16,7 +16,7 @@ _VALUES_AT_ONCE = 2**16
 
 
 def append_text(file: FileIO, values: NDArray[Any], usual_separator: str) -> None:
-    """The line starts as a comment, and its first byte is put right last, so a crash leaves no half record."""
+    """The line starts as a comment, and its first byte is put right last: a crash leaves no half record."""
     head = file.read(_SAMPLE_BYTES)
     table = text_table(_whole_cells(head) if len(head) == _SAMPLE_BYTES else head, usual_separator)
     for row in table.rows[:2]:  # what is not a dump shows at once

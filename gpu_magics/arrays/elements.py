@@ -13,9 +13,9 @@ from gpu_magics.errors import BadType, BadValue
 
 
 def host_elements(data: Any, dtype: np.dtype[Any] | None) -> NDArray[Any]:
-    """Flat, contiguous and of `dtype`. An array that already is stays where it is, in pinned memory perhaps."""
+    """Flat, contiguous and of `dtype`. An array that already is stays where it is: it may be pinned."""
     if isinstance(data, ctypes.Array):
-        values = np.frombuffer(data, dtype_of(data._type_))
+        values = np.frombuffer(memoryview(data), dtype_of(data._type_))
     elif isinstance(data, list | tuple | range):
         values = _from_sequence(data, dtype)
     elif isinstance(data, int):

@@ -83,7 +83,8 @@ class Exported(OwnArray):
         return _DLPACK_CUDA, self._layout.device
 
     def _summary(self) -> str:
-        return f"shape={self.shape}, dtype={self._facts().dtype}, device={self._layout.device}, ptr={self.ptr:#x}"
+        dtype, device = self._facts().dtype, self._layout.device
+        return f"shape={self.shape}, dtype={dtype}, device={device}, ptr={self.ptr:#x}"
 
 
 def _interface(buffer: DeviceBuffer) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Reading a dump: ours, or the C++ helper's. docs/formats.md describes the files."""
 
 import os
+import warnings
 from math import prod
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from gpu_magics.arrays.dump_files import path_of
 from gpu_magics.arrays.dump_npy import stacked_records
 from gpu_magics.arrays.host_memory import require_room
 from gpu_magics.arrays.records import side_by_side
-from gpu_magics.arrays.text_numbers import has_seven_decimals
+from gpu_magics.arrays.text_numbers import EMPTY, has_seven_decimals
 from gpu_magics.arrays.text_table import SEPARATORS, record_of, text_table
 from gpu_magics.errors import BadValue
 
@@ -42,13 +43,19 @@ def _load_npy(source: Path) -> pd.DataFrame:
     records = np.atleast_1d(np.asarray(stacked_records(source)))
     require_room(records.nbytes, source.name)
     if records.dtype.names:
-        return side_by_side(enumerate(records.reshape(len(records), -1)))
+        return side_by_side(enumerate(map(np.asarray, records)))
     return to_frame(records.reshape(len(records), prod(records.shape[1:])).T)
 
 
 def _load_text(source: Path, decimal: str | None) -> pd.DataFrame:
     require_room(source.stat().st_size * _PARSING_COST, f"reading {source.name}")
     table = text_table(source.read_bytes(), SEPARATORS.get(source.suffix.lower(), "\t"), decimal)
+    if table.doubtful_lines:
+        warnings.warn(
+            f"{source}: rows of empty cells are skipped, the first at line {table.doubtful_lines[0]}; "
+            f"where one stands for an empty vector, write {EMPTY} in it",
+            stacklevel=3,
+        )
     frame = side_by_side(enumerate(record_of(row, table.decimal) for row in table.rows))
     if any(has_seven_decimals(row.cells, table.decimal) for row in table.rows):
         frame.attrs["precision"] = _SEVEN_DECIMALS_ERROR

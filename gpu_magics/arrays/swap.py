@@ -17,8 +17,8 @@ from gpu_magics.errors import BadType
 def swap_endian(x: Any) -> Any:
     """A copy with the bytes of each value reversed, and of each part of a complex or structured one.
 
-    A device array is swapped on its device. CuPy's, PyTorch's and JAX's give their own kind, a `DeviceVec` and
-    a structured array give a `DeviceVec`, and any other gives a CuPy array. A host array gives NumPy's.
+    A device array is swapped on its device. CuPy's, PyTorch's and JAX's give their own kind, a `DeviceVec`
+    and a structured array give a `DeviceVec`, and any other gives a CuPy array. A host array gives NumPy's.
     """
     if isinstance(x, np.ndarray | np.generic):
         return x.byteswap()
@@ -51,7 +51,7 @@ def swap_endian(x: Any) -> Any:
 
 
 def swapped_order(dtype: np.dtype[Any]) -> NDArray[np.uint32]:
-    """Where each byte of a swapped element comes from: NumPy swaps the bytes' own numbers, a digit at a time."""
+    """Where each byte of a swapped element comes from. NumPy swaps the bytes' numbers, a digit at a time."""
     digits = np.arange(dtype.itemsize, dtype=np.uint32).view(np.uint8).reshape(-1, 4).T.copy()
     digits.view(dtype).byteswap(inplace=True)
     return digits.T.copy().view(np.uint32).ravel()

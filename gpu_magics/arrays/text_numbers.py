@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,8 @@ from numpy.typing import NDArray
 from gpu_magics.errors import BadType, BadValue
 
 EMPTY = "[]"  # a blank line would be lost at the end of a spreadsheet
-_SEVEN_DECIMALS = re.compile(r"\.\d{7}(?![\de])")
-_THREE_DECIMALS = re.compile(r"\.\d{3}(?![\de])")
+_SEVEN_DECIMALS = re.compile(r"\.\d{7}(?![\deE])")
+_THREE_DECIMALS = re.compile(r"\.\d{3}(?![\deE])")
 _INTEGER = re.compile(r"[+-]?\d+")
 # As C runtimes print them: "-nan(ind)", "1.#QNAN00", "-1.#IND000", "1.#INF000".
 _C_NAN = re.compile(r"[+-]?(?:nan\(\w*\)|1\.#(?:[QS]NAN|IND)0*)", re.IGNORECASE)
@@ -47,7 +48,7 @@ def _complex(value: complex) -> str:
 
 
 def has_seven_decimals(cells: Sequence[str], decimal: str) -> bool:
-    """Whether `%1.7f` printed these. A spreadsheet drops the zeros at the end, so it is the longest that tells."""
+    """Whether `%1.7f` printed these. A spreadsheet drops zeros at the end, so the longest value tells."""
     line = " ".join(cells).replace(decimal, ".")
     return bool(_SEVEN_DECIMALS.search(line)) and not re.search(r"\.\d{8}", line)
 
@@ -71,7 +72,7 @@ def numbers(cells: Sequence[str], decimal: str) -> NDArray[Any]:
             raise BadValue(f"value {place}{_complaint(written, decimal)}") from None
     if all(isinstance(value, int) for value in values):
         for dtype in np.int64, np.uint64:
-            if np.iinfo(dtype).min <= min(values) and max(values) <= np.iinfo(dtype).max:  # type: ignore[type-var,operator]
+            with suppress(OverflowError):
                 return np.array(values, dtype)
     return np.array(values, complex if any(isinstance(value, complex) for value in values) else float)
 
@@ -94,9 +95,11 @@ def _number(cell: str) -> int | float | complex:
 def _complaint(cell: str, decimal: str) -> str:
     if not cell:
         return " is empty; a record has no gaps, so write nan there or remove the cell"
+    if "\ufffd" in cell or "\0" in cell:
+        return " is not UTF-8 text; save the file as UTF-8"
     shown = repr(cell if len(cell) <= 40 else f"{cell[:40]}...")
     if cell.startswith("#"):
-        return f", {shown}, is a spreadsheet's error, which has replaced the number (often -inf); type it in again"
-    if re.fullmatch(r"[-+\d.,eE]+", cell):
-        return f", {shown}, is not a number with {decimal!r} for its decimal mark, which the rest of the file has"
-    return f", {shown}, is not a number; a dump has no titles or labels, but a line that starts with # is skipped"
+        return f", {shown}, is a spreadsheet's error in place of the number (often -inf); type it in again"
+    if re.fullmatch(r"[-+]?\d*[.,]\d+(?:[eE][-+]?\d+)?", cell):
+        return f", {shown}, does not have the file's decimal mark, {decimal!r}; use one mark throughout"
+    return f", {shown}, is not a number; correct it, or if the line is a title or a note, start it with #"

@@ -22,21 +22,18 @@ _THOUSANDS = r"[+-]?[1-9]\d{{0,2}}[{0}]\d{{3}}"
 class Row(NamedTuple):
     line: int
     cells: list[str]
-    blank: bool
 
 
 class TextTable(NamedTuple):
     rows: list[Row]
     separator: str
     decimal: str
+    doubtful_lines: list[int]  # skipped, though they may have been empty records
 
 
 def text_table(content: bytes, usual_separator: str, decimal: str | None = None) -> TextTable:
     """Refusals start with "line N"."""
-    text = content.decode("utf-8-sig", errors="replace").removesuffix("\x1a")
-    if (place := text.find("\0")) >= 0:
-        line = text.count("\n", 0, place) + 1
-        raise BadValue(f"line {line}: this is not UTF-8 text (UTF-16, perhaps); save the file as UTF-8")
+    text = content.decode("utf-8-sig", errors="replace")
     split = _LINE_END.split(text) if "\r" in text else text.split("\n")
     lines = {
         number: _unwrapped(line)
@@ -44,12 +41,17 @@ def text_table(content: bytes, usual_separator: str, decimal: str | None = None)
         if not _COMMENT.match(line)
     }
     separator = _separator(lines, usual_separator, decimal)
-    rows = [_row(number, line, separator) for number, line in lines.items()]
-    # A blank line is the C++ helper's empty vector. Once an editor has been at a file, those at its ends are not.
-    if not (any(lines.values()) and all(line.endswith("\t") for line in lines.values() if line)):
-        filled = [place for place, row in enumerate(rows) if not row.blank]
-        rows = rows[filled[0] : filled[-1] + 1] if filled else rows
-    return TextTable(rows, separator, decimal or _decimal_mark(rows, separator))
+    # The C++ helper writes an empty vector as an empty line. We do not, so in our files one is an editor's.
+    by_helper = any(_is_the_helpers(line, separator) for line in lines.values())
+    rows, padded = [], []
+    for number, line in lines.items():
+        cells = _cells(number, line, separator)
+        if cells or (by_helper and not line):
+            rows.append(Row(number, [] if cells == [EMPTY] else cells))
+        elif line.strip(" "):  # a spreadsheet pads both kinds of empty line alike
+            padded.append(number)
+    doubtful = [number for number in padded if rows and number < rows[-1].line]
+    return TextTable(rows, separator, decimal or _decimal_mark(rows, separator), doubtful)
 
 
 def record_of(row: Row, decimal: str) -> NDArray[Any]:
@@ -60,9 +62,14 @@ def record_of(row: Row, decimal: str) -> NDArray[Any]:
 
 
 def _unwrapped(line: str) -> str:
-    """A spreadsheet that expected another separator takes a whole line for one cell, and saves it in quotes."""
+    """A spreadsheet that expected another separator takes the line for one cell, and saves it in quotes."""
     whole = re.fullmatch(r'"([^"]*)"', line)
     return whole[1] if whole and re.search(r"[\t;]|,.*,|\.\d*,", whole[1]) else line
+
+
+def _is_the_helpers(line: str, separator: str) -> bool:
+    """By the tab at its end, or where an editor has trimmed that, by seven decimals."""
+    return bool(re.search(r"\S\t$|\.\d{7}$" if separator == "\t" else r"\.\d{7}\t?$", line[-9:]))
 
 
 def _separator(lines: dict[int, str], usual: str, decimal: str | None) -> str:
@@ -73,7 +80,7 @@ def _separator(lines: dict[int, str], usual: str, decimal: str | None) -> str:
         return found
     if decimal != "," and any("," in line for line in bare):
         if decimal is None and all(_ONE_NUMBER.fullmatch(line) for line in bare if line):
-            # A column of 0,5 and 0,25 is also pairs of integers, which is what `dump` means by it in a .csv.
+            # A column of 0,5 and 0,25 is also pairs of integers, as `dump` writes them to a .csv.
             for number, line in lines.items():
                 if "," in line and (usual != "," or _LEADING_ZERO.search(line) or line.endswith("\t")):
                     raise BadValue(
@@ -88,7 +95,7 @@ def _separator(lines: dict[int, str], usual: str, decimal: str | None) -> str:
     return ";" if decimal == usual or any("," in line for line in lines.values()) else usual
 
 
-def _row(number: int, line: str, separator: str) -> Row:
+def _cells(number: int, line: str, separator: str) -> list[str]:
     if '"' in line:
         try:
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True))
@@ -99,14 +106,14 @@ def _row(number: int, line: str, separator: str) -> Row:
     cells = list(map(str.strip, cells))
     while cells and not cells[-1]:  # the C++ helper's last tab, or a spreadsheet's padding
         cells.pop()
-    return Row(number, [] if cells == [EMPTY] else cells, blank=not cells)
+    return cells
 
 
 def _decimal_mark(rows: list[Row], separator: str) -> str:
     """The first value that can be read only one way decides."""
     doubtful = None
     for row in rows:
-        for cell in row.cells:
+        for cell in row.cells if re.search("[.,]", "".join(row.cells)) else ():
             last = max(cell.rfind("."), cell.rfind(","))
             if last < 0:
                 continue

@@ -44,6 +44,12 @@ def test_a_struct_of_scalars_and_pointers(tracker):
     assert values(settings["corner"]) == [-1, 1]
 
 
+def test_the_viewer_shows_cpp_memory(tracker):
+    settings = gm.from_pointer(tracker.settings_data(), (), Settings)
+    assert "0.125" in repr(gm.view(settings["step"]))
+    assert "2.5" in repr(gm.view(gm.from_device_vec(tracker.heights_vec(), "float")))
+
+
 def test_a_pitched_image_until_it_is_freed(tracker):
     pitch = ctypes.c_size_t()
     address = ctypes.c_void_p(tracker.new_image(5, 3, ctypes.byref(pitch)))
@@ -93,6 +99,7 @@ def test_a_view_is_shared_without_a_copy(tracker):
     heights = gm.from_device_vec(tracker.heights_vec(), "float")
     assert cupy.asarray(heights).data.ptr == cupy.from_dlpack(heights).data.ptr == heights.ptr
     assert cupy.asarray(heights[::-1]).tolist() == RAMP[::-1]
+    assert (len(heights), np.asarray(heights).tolist()) == (6, RAMP)
     with pytest.raises(TypeError, match="another process"):
         pickle.dumps(heights)
 

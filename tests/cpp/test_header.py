@@ -27,7 +27,7 @@ def test_nvcc_with_thrust_and_hidden_symbols(tmp_path):
         {BOTH_SIDES}
         struct Vector {{
             thrust::complex<float> value;
-            thrust::device_ptr<thrust::complex<float>> data() {{ return thrust::device_pointer_cast(&value); }}
+            auto data() {{ return thrust::device_pointer_cast(&value); }}
             size_t size() const {{ return 1; }}
         }};
         extern "C" __attribute__((visibility("default"))) void run() {{

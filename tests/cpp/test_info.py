@@ -80,6 +80,19 @@ def test_each_missing_extra_is_named_once_with_its_command(machine, monkeypatch)
     assert [repr(found).count(f'pip install ".[{extra}]"') for extra in ("cu12", "dask")] == [1, 1]
 
 
+def test_cupy_without_its_compiler(machine, monkeypatch):
+    def load(name):
+        raise pathfinder.DynamicLibNotFoundError(name)
+
+    pathfinder = pytest.importorskip("cuda.pathfinder")
+    machine(nvml.Gpu(0, "GPU-0", "A100", A100))
+    monkeypatch.setattr(pathfinder, "load_nvidia_dynamic_lib", load)
+    monkeypatch.setattr(info, "why_no_trace", lambda: None)
+    reasons = {each.feature: each.reason for each in device_info().support}
+    assert reasons["DeviceVec, pinned_array"] is None
+    assert 'pip install "cupy-cuda12x[ctk]"' in reasons["%gpuview, describe, compare"]
+
+
 @pytest.mark.no_gpu
 def test_the_magic_without_a_gpu(kernel):
     shown = kernel.run("%gpuinfo -v info").text

@@ -17,4 +17,4 @@ def test_gpuinfo_starts_no_cuda_and_agrees_with_it(fresh_kernel):
         assert figures["peak_bandwidth"] == facts["MemoryClockRate"] * 250 * facts["GlobalMemoryBusWidth"]
     assert before == after | {"clock": before["clock"]}  # on some cards NVML knows a higher boost
     assert shown.startswith(after["name"])
-    assert fresh_kernel.get("after.features.works[:4].tolist()") == [True] * 4
+    assert fresh_kernel.get("after.features.works[:6].tolist()") == [True] * 6

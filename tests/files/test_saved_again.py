@@ -6,9 +6,10 @@ import pytest
 from gpu_magics import dump, load
 from tests.files.test_released_files import columns
 
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 VALUES = [[1234.5, -2.5, 0], [3], [0.125, 1e-7]]
 SAVED = {
-    "padded, with a byte order mark": "\ufeff1234.5,-2.5,0\r\n3,,\r\n0.125,1.00E-07,\r\n,,\r\n",
+    "padded, with a byte order mark": "\ufeff1234.5,-2.5,0\r\n3,,\r\n0.125,1.00E-07,\r\n",
     "semicolons": "1234.5;-2.5;0\n3;;\n0.125;1e-07;\n",
     "decimal commas": "1234,5;-2,5;0\n3;;\n0,125;1,00E-07;\n",
     "decimal commas and tabs": "1234,5\t-2,5\t0\t\n3\t\n0,125\t0,0000001\t\n",
@@ -25,7 +26,8 @@ SAVED = {
     "no last line end": "1234.5,-2.5,0\n3\n0.125,1e-07",
     "old Mac line ends": "1234.5,-2.5,0\r3\r0.125,1e-07\r",
     "doubled carriage returns": "1234.5,-2.5,0\r\r\n3\r\r\n0.125,1e-07\r\r\n",
-    "blank lines at both ends": "\n1234.5,-2.5,0\n3\n0.125,1e-07\n\n \n",
+    "blank lines": "\n1234.5,-2.5,0\n\n3\n   \n0.125,1e-07\n\n \n",
+    "exponents": "1.2345000E+03,-2.5E+00,0\n3\n1.25E-01,1E-07\n",
 }
 
 
@@ -55,15 +57,30 @@ def test_appending_after_a_first_line_longer_than_the_sample(line, file):
     assert columns(path) == [[0.5] * 2000, [1.5, 2]]
 
 
-def test_a_blank_line_is_the_cpp_helpers_empty_vector(file):
-    assert columns(file("\n1.0000000\t\n\n")) == [[], [1], []]
-    assert columns(file("1,,\n,,\n1,2,3\n")) == [[1], [], [1, 2, 3]]
-    assert load(file("")).shape == load(file("", "a.npy")).shape == (0, 0)
+@pytest.mark.parametrize("content", ["\n1.0000000\t\n\n", "\n1.0000000\n\n", "\n1.0000000\t\n  \n\n"])
+def test_an_empty_line_is_the_cpp_helpers_empty_vector_also_after_an_append(content, file):
+    path = file(content)
+    assert columns(path) == [[], [1], []]
+    dump(np.array([2, 3]), path)
+    assert columns(path) == [[], [1], [], [2, 3]]
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+def test_a_spreadsheets_empty_row_is_skipped_and_named_where_it_may_be_a_record(separator, file):
+    assert columns(file("1,,\n1,2,3\n,,\n,,\n".replace(",", separator))) == [[1], [1, 2, 3]]
+    with pytest.warns(UserWarning, match=r"the first at line 2; .* write \[\] in it"):
+        assert columns(file("1,,\n,,\n1,2,3\n".replace(",", separator))) == [[1], [1, 2, 3]]
+    assert columns(file("1,,\n[],,\n1,2,3\n".replace(",", separator))) == [[1], [], [1, 2, 3]]
+
+
+def test_an_empty_file_has_no_records(file):
+    assert load(file("")).shape == load(file("\n")).shape == load(file("", "a.npy")).shape == (0, 0)
 
 
 def test_precision_outlasts_a_spreadsheet_and_is_not_read_into_short_values(file):
     assert load(file("1;0,1234567;-2,5\n")).attrs == {"precision": 5e-8}
     assert load(file("0.5,1.5\n0.1234567,0.123456789\n")).attrs == {}
+    assert load(file("1.2345678E+04,1.2345678e-09\n")).attrs == {}
 
 
 @pytest.mark.parametrize(
@@ -86,17 +103,18 @@ def test_a_file_with_two_readings_asks(content, name, line, with_point, with_com
     ("content", "cause"),
     [
         (",value\n0,1.5\n", "line 1, value 1 is empty"),
-        ("x,y\n1,2\n", "line 1, value 1, 'x', is not a number; a dump has no titles"),
+        ("x,y\n1,2\n", "line 1, value 1, 'x', is not a number; .* start it with #"),
         ("1,2\n3,,4\n", "line 2, value 2 is empty"),
         ("1,2\n#NAME?,4\n", "line 2, value 1, '#NAME\\?', is a spreadsheet's error"),
         ("1,2\n####,4\n", "line 2, value 1, '####'"),
         ("1,2\n#N/A\n", "line 2, value 1, '#N/A'"),
-        ("1.5;2\n2,5;3\n", "line 2, value 1, '2,5', is not a number with '.' for its decimal mark"),
+        ("1.5;2\n2,5;3\n", "line 2, value 1, '2,5', does not have the file's decimal mark, '.'"),
+        ("1.5,2.5-\n", "line 1, value 2, '2.5-', is not a number"),
         ("1.5,(2.5)\n", "line 1, value 2"),
         ("1_0,2\n", "line 1, value 1"),
         ("1.5,50%\n", "line 1, value 2"),
         ('1,"2\n', "line 1: a quotation mark"),
-        ("1,2\n".encode("utf-16"), "line 1: this is not UTF-8"),
+        ("1,2\n".encode("utf-16"), "line 1, value 1 is not UTF-8"),
     ],
 )
 def test_what_is_no_dump_names_the_line_and_the_cause(content, cause, file):

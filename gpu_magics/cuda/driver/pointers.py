@@ -40,7 +40,7 @@ def region_at(address: int) -> Region | None:
 
 
 def locate(address: int, nbytes: int) -> Region:
-    """The allocation that holds all of these bytes. Refuses a range that a read would fault on, or overrun."""
+    """The allocation that holds all of these bytes. Refuses a range that a read would overrun."""
     region = region_at(address)
     if region is None:
         raise BadValue(
@@ -51,8 +51,8 @@ def locate(address: int, nbytes: int) -> Region:
         end = _mapped_until(address, end, region.device)
     if end < address + nbytes:
         raise BadValue(
-            f"{nbytes:,} bytes from {address:#x} do not fit in its allocation, which ends after {end - address:,}; "
-            "check the length and the dtype"
+            f"{nbytes:,} bytes from {address:#x} do not fit in its allocation, which ends after "
+            f"{end - address:,}; check the length and the dtype"
         )
     return region
 
