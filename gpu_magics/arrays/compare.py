@@ -15,6 +15,7 @@ from gpu_magics.arrays.dense import Dense, as_dense
 from gpu_magics.arrays.frames import frame_dtype
 from gpu_magics.arrays.reductions import is_numeric
 from gpu_magics.arrays.tolerance import precision_of, typical_magnitude
+from gpu_magics.display.units import counted
 from gpu_magics.errors import BadType, BadValue, Refusal
 
 WORST_PLACES = 10
@@ -167,7 +168,7 @@ def _worst_frame(worst: list[_Mismatch], left: Dense, right: Dense) -> pd.DataFr
 
 def _hint(found: _Findings, rtol: float) -> str:
     if found.both_nan:
-        return f"{found.both_nan:,} of the mismatches are NaN on both sides; `equal_nan=True` accepts those."
+        return f"Both sides are NaN in {counted(found.both_nan, 'place')}; `equal_nan=True` accepts that."
     if found.mismatches > found.nonfinite and found.max_abs <= rtol * found.max_expected:
         return (
             f"Every difference is within rtol of the largest value, {found.max_expected:.3g}. "

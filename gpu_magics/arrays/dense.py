@@ -101,6 +101,7 @@ def read(x: object) -> Dense | pd.DataFrame | Mapping[str, NDArray[Any]] | None:
             raise BadValue("the array has masked elements, which have no value; pass x.filled(value)")
         x = np.asarray(x)
     if library.is_table(x):
+        require_room(sum(block.bytes for block in library.facts(x).allocations))
         return library.table(x)
     try:
         return LibraryDense(x, library)

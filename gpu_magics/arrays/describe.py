@@ -16,6 +16,27 @@ from gpu_magics.errors import BadType
 _LABELS = pd.Index(["count", "nan", "inf", "zeros", "min", "max", "mean", "std"])
 
 
+def _significant_digits() -> Any:
+    """Among objects, which keep integers exact, pandas would show 1e-9 as 0.0."""
+    return pd.option_context("display.float_format", "{:.9g}".format)
+
+
+class _Series(pd.Series):  # type: ignore[type-arg]
+    def __repr__(self) -> str:
+        with _significant_digits():
+            return super().__repr__()
+
+
+class _Frame(pd.DataFrame):
+    def __repr__(self) -> str:
+        with _significant_digits():
+            return super().__repr__()
+
+    def _repr_html_(self) -> Any:
+        with _significant_digits():
+            return super()._repr_html_()  # type: ignore[misc]
+
+
 def describe(x: object) -> Any:
     """A Series of count, nan, inf and zeros, then min, max, mean and std of the finite values.
 
@@ -44,13 +65,14 @@ def describe(x: object) -> Any:
     else:
         raise dense.not_an_array(x)
     each = [
-        _series(reductions.summarise(column), column.dtype).rename(name)
+        _series(reductions.summarise(column), column.dtype, name)
         for name, column in columns.items()
         if reductions.is_numeric(column)
     ]
     if not each:
         raise BadType("only numbers have statistics, and there are none here")
-    return each[0] if isinstance(found, pd.DataFrame) and np.ndim(x) == 1 else pd.concat(each, axis=1)  # type: ignore[arg-type]
+    is_series = isinstance(found, pd.DataFrame) and np.ndim(x) == 1  # type: ignore[arg-type]
+    return each[0] if is_series else _Frame(pd.concat(each, axis=1))
 
 
 def present_values(column: "pd.Series[Any]") -> Dense:
@@ -67,7 +89,7 @@ def sparse_summary(entries: Mapping[str, Any], shape: tuple[int, ...]) -> Summar
     return reductions.summarise(LibraryDense(totals), more_zeros=prod(shape) - len(totals))
 
 
-def _series(summary: Summary, dtype: np.dtype[Any]) -> "pd.Series[Any]":
+def _series(summary: Summary, dtype: np.dtype[Any], name: Hashable = None) -> _Series:
     figures = np.array([pd.NA if figure is None else figure for figure in summary], object)
-    name = "magnitude" if dtype.kind == "c" else None
-    return pd.Series(figures, _LABELS.view(), object, name, copy=False)
+    name = "magnitude" if name is None and dtype.kind == "c" else name
+    return _Series(figures, _LABELS.view(), object, name, copy=False)

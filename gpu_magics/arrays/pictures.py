@@ -14,6 +14,7 @@ from gpu_magics.display import colours
 from gpu_magics.display.blocks import Picture
 
 WIDTH, HEIGHT = 384, 192
+_NARROWEST = 128
 _NAN, _INF = "#ff2b2b", "#ffffff"
 _RAMP = ("#440154", "#3b528b", "#21918c", "#5ec962", "#fde725")  # five points of viridis
 _SHADES = 64
@@ -72,12 +73,14 @@ class HeatPicture:
     def html(self) -> str:
         heat = self.heat_map
         shades = np.round(heat.shades * (_SHADES - 1))
+        rows, columns = np.multiply(shades.shape, heat.cell)
+        width = int(np.clip(HEIGHT * columns / rows, _NARROWEST, WIDTH))  # an image keeps its proportions
         pixels = np.where(heat.has_nan, _SHADES, np.where(heat.has_inf, _SHADES + 1, shades))
         drawing = (
-            f'<image width="{WIDTH}" height="{HEIGHT}" preserveAspectRatio="none" '
+            f'<image width="{width}" height="{HEIGHT}" preserveAspectRatio="none" '
             f'style="image-rendering:pixelated" href="{_png(pixels)}"/>'
-            + _rings(heat.has_inf, _INF)
-            + _rings(heat.has_nan, _NAN)
+            + _rings(heat.has_inf, _INF, width)
+            + _rings(heat.has_nan, _NAN, width)
         )
         ramp = (
             f'<img src="{_png(np.arange(_SHADES)[None])}" alt="to" width="96" height="9" style="height:9px">'
@@ -89,29 +92,31 @@ class HeatPicture:
         ]
         scale = f"{short(heat.low, heat.high)} {ramp} {short(heat.high, heat.low)}"
         means = "" if heat.cell == (1, 1) else f", as means of {heat.cell[0]:,} × {heat.cell[1]:,} blocks"
-        return _figure("gm-heat-map", self.slice_name + means, drawing, _ends(scale, " ".join(keys)))
+        return _figure(
+            "gm-heat-map", self.slice_name + means, drawing, " &nbsp; ".join([scale, *keys]), width
+        )
 
 
-def _figure(name: str, title: str, drawing: str, legend: str) -> str:
-    svg = f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{HEIGHT}">{drawing}</svg>'
+def _figure(name: str, title: str, drawing: str, legend: str, width: int = WIDTH) -> str:
+    svg = f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{HEIGHT}">{drawing}</svg>'
     style = f"display:inline-block;vertical-align:top;width:{WIDTH}px;max-width:100%;margin:4px 20px 4px 0"
     return (
         f'<div class="{name}" style="{style};font-size:12px"><div style="opacity:0.75">{escape(title)}</div>'
-        f"{Picture(svg.encode(), title).html()}{legend}</div>"
+        f"{Picture(svg.encode(), title).html()}<div>{legend}</div></div>"
     )
 
 
 def _ends(left: str, right: str) -> str:
-    return f'<div><span style="float:right">{right}</span>{left}</div>'
+    return f'<span style="float:right">{right}</span>{left}'
 
 
-def _rings(where: NDArray[np.bool_], colour: str) -> str:
+def _rings(where: NDArray[np.bool_], colour: str, width: int) -> str:
     """One cell is two pixels wide, which is too little to notice."""
-    places = (np.argwhere(where) + 0.5) / where.shape * (HEIGHT, WIDTH)
+    places = (np.argwhere(where) + 0.5) / where.shape * (HEIGHT, width)
     return "".join(
-        f'<circle cx="{x:.1f}" cy="{y:.1f}" r="6" fill="none" stroke="{stroke}" stroke-width="{width}"/>'
+        f'<circle cx="{x:.1f}" cy="{y:.1f}" r="6" fill="none" stroke="{stroke}" stroke-width="{pen}"/>'
         for y, x in (places if len(places) <= _MOST_RINGS else ())
-        for stroke, width in (("#fff" if colour == _NAN else "#000", 4.5), (colour, 2.5))
+        for stroke, pen in (("#fff" if colour == _NAN else "#000", 4.5), (colour, 2.5))
     )
 
 

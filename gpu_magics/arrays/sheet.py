@@ -14,6 +14,7 @@ from gpu_magics.errors import BadValue
 
 PAGE_ROWS, PAGE_COLUMNS = 10, 8
 VECTOR_COLUMNS = 5  # a vector is wrapped, to show more than a thin strip of it
+_FEWER_COLUMNS = {"float64": 5, "complex64": 4, "complex128": 2}  # all their digits must fit across a cell
 
 Index = tuple[int, ...]
 
@@ -85,14 +86,16 @@ class Sheet:
     def page(self, cursor: Cursor) -> Page:
         if not prod(self.shape):
             return Page([], [], [], (), ())
-        steps = ((), (PAGE_ROWS * VECTOR_COLUMNS,), (PAGE_ROWS, PAGE_COLUMNS))[len(cursor.axes)]
+        across = _FEWER_COLUMNS.get(self.array.dtype.name if self.array else "", PAGE_COLUMNS)
+        wrapped = min(across, VECTOR_COLUMNS)
+        steps = ((), (PAGE_ROWS * wrapped,), (PAGE_ROWS, across))[len(cursor.axes)]
         first = tuple(
             cursor.place[axis] // step * step for axis, step in zip(cursor.axes, steps, strict=True)
         )
         spans = tuple(slice(start, start + step) for start, step in zip(first, steps, strict=True))
         if len(steps) < 2:
             values = _texts(self.plane(cursor, spans))
-            width = VECTOR_COLUMNS if len(values) > PAGE_ROWS or any(first) else 1
+            width = wrapped if len(values) > PAGE_ROWS or any(first) else 1
             starts = range(0, len(values), width)
             labels = [f"+{offset}" for offset in range(width)] if width > 1 else ["value"]
             cells = [values[start : start + width] for start in starts]

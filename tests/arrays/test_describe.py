@@ -160,3 +160,10 @@ def test_a_heat_map_has_each_block_s_mean_and_its_one_nan(place, shape, turn):
     padded[: shape[0], : shape[1]] = np.ma.masked_invalid(values)
     means = padded.reshape(len(heat.shades), heat.cell[0], -1, heat.cell[1]).mean((1, 3))
     assert np.abs(heat.low + heat.shades * (heat.high - heat.low) - means).max() < 1e-9
+
+
+def test_small_figures_are_not_shown_as_zero():
+    small = np.array([1e-9, 3e-9])
+    table = describe({"small": small})
+    for shown in repr(describe(small)), repr(table), table._repr_html_():
+        assert "2e-09" in shown
