@@ -77,7 +77,7 @@ def events():
 
 
 def nvbench_times():
-    """For each length, its cold and batch means and the seconds that they took. None if it is not installed."""
+    """By length: the cold and batch means, and the seconds that they took. None if it is not installed."""
     if not find_spec("cuda.bench"):
         return None
     with tempfile.TemporaryDirectory() as folder:

@@ -13,6 +13,7 @@ from gpu_magics.timing.line_log import Moves
 from gpu_magics.timing.spans import Integers
 
 _SYNC = re.compile(r".*Synchronize")
+_STACKED_MAGIC = re.compile(r"(await )?get_ipython\(\)\.run_cell_magic\(")
 _BLOCKING_COPY = re.compile(r"cu(da)?Memcpy(?!.*Async)")
 
 LINE = np.dtype(
@@ -31,6 +32,11 @@ class Attributed(NamedTuple):
     lines: Rows  # a LINE for each place
     began: int
     ended: int
+    overhead: float  # seconds that other magics took for themselves
+
+
+def is_stacked_magic(place: Place) -> bool:
+    return bool(_STACKED_MAGIC.match(place.source))
 
 
 def attribute(
@@ -51,7 +57,7 @@ def attribute(
     waits, is_sync = waits[users], is_sync[users]
     wait_places = moves.place_at(spans.middles(waits))
     own = np.array(own_spans[: len(own_spans) // 2 * 2], "i8").reshape(-1, 2)
-    own = own[own[:, 0] < ended]
+    own = own[(own[:, 0] >= began) & (own[:, 0] < ended)]
 
     lines = np.zeros(count, LINE)
     on_line = np.bincount(moves.where[:-1], np.diff(moves.times), count)
@@ -63,7 +69,10 @@ def attribute(
     lines["waited"] = spans.covered_by_group(waits, wait_places, count)
     copies = work["kind"] == COPY
     lines["copied"] = np.bincount(work_places[copies], work["bytes"][copies], count)
-    return Attributed(work, work_places, list(records.names), waits, moves.places, lines, began, ended)
+    stacked = [is_stacked_magic(place) for place in moves.places]
+    overhead = float(np.diff(own).sum() / 1e9 + lines["host"][stacked].sum())
+    names = list(records.names)
+    return Attributed(work, work_places, names, waits, moves.places, lines, began, ended, overhead)
 
 
 def _waits(calls: Rows, work: Rows, functions: Mapping[int, str]) -> tuple[Rows, Integers]:

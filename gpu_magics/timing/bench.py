@@ -10,6 +10,7 @@ from time import perf_counter
 
 import numpy as np
 
+from gpu_magics.cuda import presence
 from gpu_magics.cuda.cupti import trace as tracing
 from gpu_magics.cuda.driver.contexts import contexts_in_use
 from gpu_magics.cuda.driver.l2 import l2_flusher
@@ -93,6 +94,8 @@ class Bench:
         self._devices: set[int] = set()
 
     def run(self, request: Request, silenced: AbstractContextManager[object]) -> Benchmark:
+        if not presence.why_no_gpu():
+            presence.require_cuda("Benchmarking")  # runs that nobody waits for would only pile up on the GPU
         if gate.capturing(contexts_in_use()):
             raise Unavailable(CAPTURING)
         result, last_run = self._result, self._runs or math.inf
@@ -183,7 +186,12 @@ class Bench:
         self._result.runs += 1
         mark()
         stopwatch.start()
-        self.value = fn()
+        try:
+            self.value = fn()
+        except Exception as error:
+            if self._result.runs > 1:
+                error.add_note(f"This was run {self._result.runs:,} of a benchmark; the earlier runs worked.")
+            raise
         lap = stopwatch.stop()
         mark()
         if lap.error:

@@ -18,7 +18,7 @@ class Conditions:
             gpu = devices.device(number).gpu
             self._throttles.setdefault(number, set()).update(nvml.throttle_reasons(gpu) or ())
             # Counted, not matched by PID, which a container hides. A desktop's graphics do not count.
-            others = len({each.pid for each in nvml.ask(gpu, "ComputeRunningProcesses") or ()}) - 1
+            others = len(nvml.ask(gpu, "ComputeRunningProcesses") or ()) - 1
             self._others[number] = max(self._others.get(number, 0), others)
 
     def warnings(self, only: Iterable[int] = ()) -> Iterator[Note]:

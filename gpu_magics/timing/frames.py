@@ -9,12 +9,14 @@ import pandas as pd
 from gpu_magics.cuda.cupti.names import demangled, readable
 from gpu_magics.cuda.cupti.records import COPY, FILL, KERNEL
 from gpu_magics.cuda.hardware import Hardware
-from gpu_magics.timing.attribution import Attributed
+from gpu_magics.timing.attribution import Attributed, is_stacked_magic
 from gpu_magics.timing.occupancy import occupancy
 
 KINDS = {KERNEL: "kernel", COPY: "copy", FILL: "memset"}
-_KERNEL_COLUMNS = "name calls total mean grid block registers shared occupancy shapes signature".split()  # noqa: SIM905
-_STACKED_MAGIC = ("get_ipython().run_cell_magic(", "await get_ipython().run_cell_magic(")
+_KERNEL_COLUMNS = (
+    *("name", "calls", "total", "mean", "grid", "block"),
+    *("registers", "shared", "occupancy", "shapes", "signature"),
+)
 
 
 def lines_frame(run: Attributed, *, traced: bool) -> pd.DataFrame:
@@ -25,7 +27,7 @@ def lines_frame(run: Attributed, *, traced: bool) -> pd.DataFrame:
     shown = [
         index
         for index, place in enumerate(places)
-        if has_work[index] or (index and not place.source.startswith(_STACKED_MAGIC))
+        if has_work[index] or (place.line and not is_stacked_magic(place))
     ]
     shown.sort(key=lambda index: (files.get(places[index].file, len(files)), places[index].line))
 

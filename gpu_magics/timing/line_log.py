@@ -37,9 +37,8 @@ class LineLog:
 
         def on_move(file: str, line: int) -> None:
             if len(log) < limit:
-                add(
-                    [clock(), indexes.get((file, line)) or indexes.setdefault((file, line), len(indexes) + 1)]
-                )
+                index = indexes.get((file, line)) or indexes.setdefault((file, line), len(indexes) + 1)
+                add([clock(), index])
 
         self.on_move = on_move
 
@@ -50,9 +49,10 @@ class LineLog:
     def moves(self, ended: int) -> Moves:
         if self.full:
             self._log[-1] = 0
-        log = np.frombuffer(self._log, "i8")
-        times = np.r_[log[::2], ended]
-        return Moves(times, np.r_[log[1::2], 0].astype("i4"), [NOWHERE, *_places(list(self._indexes))])
+        log = np.frombuffer(self._log, "i8").reshape(-1, 2)
+        log = log[: np.searchsorted(log[:, 0], ended, "right")]
+        times, where = np.r_[log[:, 0], ended], np.r_[log[:, 1], 0].astype("i4")
+        return Moves(times, where, [NOWHERE, *_places(list(self._indexes)[: where.max()])])
 
 
 def _places(ran: list[tuple[str, int]]) -> list[Place]:

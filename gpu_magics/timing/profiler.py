@@ -24,6 +24,7 @@ from gpu_magics.timing.stopwatch import NO_CUDA, Lap, Stopwatch
 from gpu_magics.timing.verdict import judge
 
 _NOTICEABLE = 0.05  # of the run's length
+_NOTHING = Records(np.empty(0, WORK), np.empty(0, CALL), [])
 
 
 class profile:
@@ -56,7 +57,8 @@ class profile:
             self._stopwatch = stack.enter_context(closing(Stopwatch()))
             self._stopwatch.settle()
             try:
-                self._trace = stack.enter_context(Trace())
+                if not self._stopwatch.blocked:
+                    self._trace = stack.enter_context(Trace())
             except Unavailable as refusal:
                 if not presence.why_no_cuda("Tracing"):  # otherwise the lap gives the reason
                     self._warn(f"Not profiled on the GPU. {refusal}")
@@ -78,35 +80,41 @@ class profile:
             self._save(self._file)
 
     def _fill(self, lap: Lap, ended: int) -> None:
-        result, trace, moves = self._result, self._trace, self._log.moves(ended)
+        result = self._result
         result._take(lap)
-        records = spans.finished(trace.drain()) if trace else _nothing()
-        gap = None
-        if trace:
-            waited = lap.wall is not None and lap.reason != NO_CUDA
-            gap = spans.why_incomplete(records, trace.full, waited_after=ended if waited else None)
-        traced = trace is not None and not (gap and not len(records.work))
-        if gap:
-            self._warn(
-                f"{gap} These figures leave work out." if traced else f"Not profiled on the GPU. {gap}"
-            )
+        trace = None if lap.wall is None else self._trace  # work that we could not wait for has no times
+        records, gap = self._drain(trace, None if lap.reason == NO_CUDA else ended)
+        own_spans = trace.own_spans if trace else []
+        moves = self._log.moves(ended)
+        run = result._run = attribute(
+            records or _NOTHING, moves, own_spans, library.functions() if trace else {}
+        )
+        result.lines = frames.lines_frame(run, traced=records is not None)
+        result.kernels = frames.kernels_frame(run, hardware)
         if self._log.full:
             self._warn(f"Lines were followed for the first {MOST_MOVES:,} steps; later work has no line.")
-
-        own_spans = trace.own_spans if trace else []
-        run = result._run = attribute(records, moves, own_spans, library.functions() if trace else {})
-        result.lines, result.kernels = (
-            frames.lines_frame(run, traced=traced),
-            frames.kernels_frame(run, hardware),
-        )
-        if traced:
+        if records is not None:
             result.busy = spans.covered(run.work)
-            if not gap and (span := lap.elapsed or lap.wall):
+            span = lap.elapsed or lap.wall or lap.host
+            if run.overhead > _NOTICEABLE * span:
+                taken = duration(run.overhead)
+                self._warn(f"Other magics took {taken} of this run; profile it alone for a verdict.")
+            elif not gap:
                 result.verdict = judge(run, span)
-            edges = np.array(own_spans, "i8").clip(run.began, run.ended)
-            if (ours := int(np.diff(edges)[::2].sum()) / 1e9) > _NOTICEABLE * lap.host:
-                self._warn(f"Another magic's checks took {duration(ours)} of this run; profile it alone too.")
         self._request.complete(result, np.unique(run.work["device"]).tolist())
+
+    def _drain(self, trace: Trace | None, waited_after: int | None) -> tuple[Records | None, bool]:
+        """The records, unless there are none to trust, and whether they have a gap."""
+        if trace is None:
+            return None, False
+        records = spans.finished(trace.drain())
+        gap = spans.why_incomplete(records, trace.full, waited_after=waited_after)
+        if gap and not len(records.work):
+            self._warn(f"Not profiled on the GPU. {gap}")
+            return None, True
+        if gap:
+            self._warn(f"{gap} These figures leave work out.")
+        return records, bool(gap)
 
     def _save(self, file: os.PathLike[str]) -> None:
         try:
@@ -118,7 +126,3 @@ class profile:
 
     def _warn(self, words: str) -> None:
         self._result._notes.append(Note(words, "warning"))
-
-
-def _nothing() -> Records:
-    return Records(np.empty(0, WORK), np.empty(0, CALL), [])

@@ -1,31 +1,36 @@
 """Keeps the repeats of a benchmark from printing a thousand times."""
 
 import ctypes
+import logging
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 
-_STDOUT = 1
+_DESCRIPTORS = (1, 2)
 
 
 @contextmanager
 def silence() -> Iterator[None]:
-    """Python's two streams, and the C library's stdout, which a kernel's printf goes to."""
+    """Python's streams and logging, and the C library's streams, which a kernel's printf goes to."""
     with ExitStack() as stack:
         sink = stack.enter_context(Path(os.devnull).open("w", encoding="utf-8", errors="replace"))
-        sys.stdout.flush()
-        _flush_c()
-        original = os.dup(_STDOUT)
-        stack.callback(os.close, original)
-        stack.callback(os.dup2, original, _STDOUT)
-        stack.callback(_flush_c)
-        os.dup2(sink.fileno(), _STDOUT)
+        _flush()
+        for descriptor in _DESCRIPTORS:
+            original = os.dup(descriptor)
+            stack.callback(os.close, original)
+            stack.callback(os.dup2, original, descriptor)
+            os.dup2(sink.fileno(), descriptor)
+        stack.callback(_flush)
         stack.enter_context(redirect_stdout(sink))
         stack.enter_context(redirect_stderr(sink))
+        stack.callback(logging.disable, logging.root.manager.disable)
+        logging.disable()  # its handlers hold on to the streams that they were made with
         yield
 
 
-def _flush_c() -> None:
+def _flush() -> None:
+    sys.stdout.flush()
+    sys.stderr.flush()
     ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None).fflush(None)

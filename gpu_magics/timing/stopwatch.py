@@ -35,6 +35,11 @@ class Stopwatch:
         self._reason = ""
         self._error: CudaError | None = None
 
+    @property
+    def blocked(self) -> bool:
+        """Whether `settle` met a graph capture or a lost context, so that the GPU must be left alone."""
+        return bool(self._reason or self._error)
+
     def close(self) -> None:
         while self._pairs:
             self._pairs.pop().close()
@@ -50,22 +55,26 @@ class Stopwatch:
                     return
                 if _wait_for_dispatch():
                     gate.wait_for(contexts)
-            if contexts != self.contexts or len(self._pairs) != len(contexts):
-                self.close()
-                self.contexts, self._pairs = contexts, [EventPair(context) for context in contexts]
+                self._watch = gate.CaptureWatch(contexts)
+                if contexts != self.contexts or len(self._pairs) != len(contexts):
+                    self.close()
+                    self.contexts, self._pairs = contexts, [EventPair(context) for context in contexts]
+                    self.start()  # a rehearsal: an event's first use, and cold code, cost microseconds
+                    self._watch.capturing()
+                    self._stop_and_wait()
         except CudaError as error:
             self._error = error
 
     def start(self) -> None:
         """Follows `settle`."""
-        pairs = [] if self._reason or self._error else self._pairs
+        pairs = [] if self.blocked else self._pairs
         self._began = perf_counter()
         for pair in pairs:
             pair.start()
 
     def stop(self) -> Lap:
         host = perf_counter() - self._began
-        if self._reason or self._error:
+        if self.blocked:
             return Lap(host, reason=self._reason, error=self._error)
         try:
             return self._finish(host)
@@ -73,7 +82,7 @@ class Stopwatch:
             return Lap(host, error=error.with_traceback(None))
 
     def _finish(self, host: float) -> Lap:
-        if gate.capturing(self.contexts):
+        if self._watch.capturing():
             return Lap(host, reason=CAPTURING)
         finished = self._stop_and_wait()
         with own_work():

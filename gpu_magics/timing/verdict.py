@@ -98,7 +98,7 @@ def _where(places: list[Place], index: int) -> str:
     if not index:
         return "code outside your lines"
     place = places[index]
-    return f"line {place.line}" if place.file == places[1].file else f"line {place.line} of {origin(place)}"
+    return f"line {place.line}" + ("" if origin(place) == origin(places[1]) else f" of {origin(place)}")
 
 
 def origin(place: Place) -> str:

@@ -56,6 +56,11 @@ def test_work_on_a_non_blocking_stream_is_timed(gpu):
     assert "ms elapsed" in reply.text.splitlines()[0]
 
 
+def test_idle_time_counts_as_elapsed(gpu):
+    gpu.run("%%cudatime -v t\nspin(1e-4)\ntime.sleep(0.02)")
+    assert gpu.get("t.elapsed") > 0.015
+
+
 def test_a_driver_without_context_events_also_covers_every_stream(gpu):
     gpu.run("""
         from unittest import mock

@@ -36,15 +36,19 @@ def demangled(name: str) -> str:
 
 @lru_cache(4096)
 def readable(name: str) -> str:
+    """A kernel's symbol, demangled and shortened."""
+    return shortened(demangled(name))
+
+
+def shortened(signature: str) -> str:
     """Without return type, namespaces and parameters, and with as much of its template as fits."""
-    short = demangled(name)
-    if short != name:
+    short = signature
+    if "(" in signature:
         short = re.sub(r"\[abi:\w+\]", "", short)
         while (shorter := _INNERMOST_PARENTHESES.sub("", short)) != short:
             short = shorter
         short = _INTEGER_SUFFIX.sub(r"\1", _SCOPE.sub("", _LAMBDA.sub("", short))).replace(" >", ">")
-        short = short[_before_templates(short).rfind(" ") + 1 :]
-        short = _fitted(short)
+        short = _fitted(short[_before_templates(short).rfind(" ") + 1 :])
     return short if len(short) <= _LONGEST else f"{short[: _LONGEST - 1]}…"
 
 

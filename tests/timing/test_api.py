@@ -1,0 +1,103 @@
+import asyncio
+import math
+import pickle
+import time
+import weakref
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from gpu_magics import benchmark, measure_time, profile, timings
+
+
+def test_a_named_block_prints_its_time_and_an_unnamed_one_does_not(capsys):
+    with measure_time() as t:
+        time.sleep(0.01)
+    assert (capsys.readouterr().out, t.wall >= t.host >= 0.01) == ("", True)
+    with measure_time("load"):
+        pass
+    assert capsys.readouterr().out.startswith("load: ")
+
+
+def test_the_decorator_times_each_call_even_a_recursive_or_an_async_one(capsys):
+    @measure_time("fact")
+    def factorial(n):
+        return n * factorial(n - 1) if n else 1
+
+    @measure_time(quiet=True)
+    async def nap():
+        await asyncio.sleep(0.02)
+        return "woke"
+
+    assert (factorial(3), asyncio.run(nap())) == (6, "woke")
+    assert capsys.readouterr().out.count("fact: ") == 4
+    assert timings().set_index("name").wall[nap.__qualname__] >= 0.02
+
+
+def test_a_failed_block_is_not_remembered():
+    with pytest.raises(ZeroDivisionError), measure_time("failed") as t:
+        _ = 1 / 0
+    assert (t.wall, len(timings())) == (None, 0)
+
+
+def test_a_loop_over_sizes_gives_a_frame_to_plot_and_a_rerun_replaces_its_row():
+    for runs in 3, 4:
+        for n in 10, 20:
+            benchmark(list, name="old", params={"n": n, "dtype": np.float32}, runs=runs)
+            new = benchmark(list, name="new", params={"n": n, "dtype": np.float32}, runs=runs, baseline="old")
+    frame = timings()
+    assert frame[["name", "n", "dtype", "runs"]].values.tolist() == [
+        [name, n, "float32", 4] for n in (10, 20) for name in ("old", "new")
+    ]
+    wall = frame.pivot(index="n", columns="name", values="wall")
+    assert new.speedup == pytest.approx(wall.old[20] / wall.new[20])
+    assert frame.bandwidth[0] is pd.NA
+
+
+def test_a_baseline_that_is_ambiguous_is_refused():
+    for n in 1, 2:
+        benchmark(list, name="old", params={"n": n}, runs=3)
+    with pytest.raises(ValueError, match="no one result"):
+        benchmark(pytest.fail, baseline="old")
+
+
+def test_results_keep_nothing_of_the_users_and_can_be_pickled():
+    made = []
+
+    def work():
+        made.append(weakref.ref(array := np.ones(3)))
+        return array
+
+    with profile() as profiled:
+        work()
+    for result in profiled, benchmark(work, name="kept", runs=3):
+        assert repr(pickle.loads(pickle.dumps(result))) == repr(result)
+    assert not any(reference() is not None for reference in made)
+
+
+def generator():
+    yield
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "complaint"),
+    [
+        (lambda: benchmark(np.ones(3)), TypeError, "must be a function"),
+        (lambda: benchmark(generator), TypeError, "must do its work when called"),
+        (lambda: benchmark(list, setup="x = 1"), TypeError, "setup must be a function"),
+        (lambda: benchmark(list, runs=3.5), ValueError, "whole number"),
+        (lambda: benchmark(list, budget=0), ValueError, "above zero"),
+        (lambda: benchmark(list, bytes=math.nan), ValueError, "above zero and finite"),
+        (lambda: benchmark(list, params=[1]), TypeError, "must be a dict"),
+        (lambda: benchmark(list, params={"busy": 1}), ValueError, "has a column of that name"),
+        (lambda: benchmark(list, params={"x": np.ones(3)}), TypeError, "is an array"),
+        (lambda: benchmark(list, baseline=3), TypeError, "a name or an earlier result"),
+        (lambda: measure_time(list), TypeError, "needs its parentheses"),
+        (lambda: measure_time()(generator), TypeError, "a generator"),
+        (lambda: profile(save=3), TypeError, "a string or a Path"),
+    ],
+)
+def test_bad_arguments(call, error, complaint):
+    with pytest.raises(error, match=complaint):
+        call()
