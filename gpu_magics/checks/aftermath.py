@@ -24,7 +24,9 @@ class Aftermath(Displayable):
         gone = f"The GPU data in {listed(self.lost, 6)}" if self.lost else "Data on the GPU"
         yield Note(f"Host variables can still be saved, with `pickle` or `np.save`. {gone} cannot be read.")
         if self.line_is_known:
-            yield Note("To try it again without losing the context, run the cell under `%%cudacheck --sanitize`.")
+            yield Note(
+                "To try it again without losing the context, run the cell under `%%cudacheck --sanitize`."
+            )
         else:
             yield Note(
                 "The fault may lie in an earlier line or cell. After the restart, `%%cudacheck` at the top of a "

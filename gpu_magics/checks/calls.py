@@ -30,11 +30,20 @@ class Call(NamedTuple):
     start: int
 
 
+def matters(name: str, result: int) -> bool:
+    """Whether a call's status is a failure that somebody ought to hear of."""
+    return bool(result and result not in HARMLESS and _WORK.match(name))
+
+
+def library_of(name: str) -> str:
+    return "runtime" if name.startswith("cuda") else "driver"
+
+
 def unhandled(calls: Sequence[Call]) -> Iterator[Call]:
     """The failures among one line's calls, in order, less those that their caller dealt with."""
     by_runtime = {call.correlation for call in calls if call.name.startswith("cuda")}
     for position, call in enumerate(calls):
-        if not call.result or call.result in HARMLESS or not _WORK.match(call.name):
+        if not matters(call.name, call.result):
             continue
         if not call.name.startswith("cuda") and call.correlation in by_runtime:
             continue  # a step inside a runtime call, which speaks for it

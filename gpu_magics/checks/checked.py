@@ -1,6 +1,5 @@
 """Following a block line by line, and raising a GPU fault at the line whose work caused it."""
 
-import re
 import sys
 from contextlib import ExitStack
 from types import CodeType, FrameType, TracebackType
@@ -9,13 +8,13 @@ from gpu_magics import notebook
 from gpu_magics.checks.bytecode import Outline, outline
 from gpu_magics.checks.calls import Line
 from gpu_magics.checks.inspector import Inspector
+from gpu_magics.checks.pending import speaks_of_cuda
 from gpu_magics.checks.report import CheckReport
 from gpu_magics.checks.status import device_report
 from gpu_magics.cuda.error import CudaError
 from gpu_magics.lines import follow_lines
 
 MOST_ERRORS = 20
-_SPEAKS_OF_CUDA = re.compile(r"cu(da|blas|dnn|fft|solver|sparse|rand)|nccl|thrust", re.IGNORECASE)
 
 
 class checked:
@@ -27,7 +26,9 @@ class checked:
     faults are in the `CheckReport` that `as` gives, which also says what could not be checked.
     """
 
-    def __init__(self, nan: bool = False, inf: bool = False, guard: bool = False, *, raises: bool = True) -> None:
+    def __init__(
+        self, nan: bool = False, inf: bool = False, guard: bool = False, *, raises: bool = True
+    ) -> None:
         self._nan, self._inf, self._guard, self._raises = nan, inf, guard, raises
 
     def __enter__(self) -> CheckReport:
@@ -61,7 +62,12 @@ class checked:
                     self._check(self._user_frame(sys._getframe(1)), last=True)
         finally:
             inspector.describe(report)
-            del self._inspector, self._outlines, self._around, self._last_handled  # they hold the user's frames
+            del (
+                self._inspector,
+                self._outlines,
+                self._around,
+                self._last_handled,
+            )  # they hold the user's frames
         if raised is not None and not report.errors:
             report._say(f"Stopped by {type(raised).__name__}.", "No fault was found in the lines before it.")
         if not self._raises or (error := report.error) is None:
@@ -77,7 +83,9 @@ class checked:
         if (error := device_report().error) is None:
             return
         if not error.fatal:
-            self._report.notes.append(f"From before this code, and now cleared: {error._title()}: {error.description}.")
+            self._report.notes.append(
+                f"From before this code, and now cleared: {error._title()}: {error.description}."
+            )
             return
         outcome = "did not run" if self._raises else "ran unchecked"
         error.details[0] = f"It was already pending, so it is not from this code, which {outcome}."
@@ -95,7 +103,9 @@ class checked:
         code, handled = known[1], sys.exception()
         if handled is not self._last_handled or frame.f_lasti in code.handler_starts:
             self._last_handled = handled
-            if self._inspector.trace and (handled is not self._around or frame.f_lasti in code.handler_starts):
+            if self._inspector.trace and (
+                handled is not self._around or frame.f_lasti in code.handler_starts
+            ):
                 self._inspector.trace.line_raised()
         if frame.f_lasti in code.with_exits:
             return
@@ -129,7 +139,7 @@ class checked:
 def _is_from_cuda(error: BaseException) -> bool:
     if isinstance(error, CudaError) or not isinstance(error, Exception):
         return False
-    return bool(_SPEAKS_OF_CUDA.search(f"{type(error).__name__} {error}"))
+    return speaks_of_cuda(f"{type(error).__name__} {error}")
 
 
 def _ending_at(error: CudaError, traceback: TracebackType | None) -> TracebackType | None:

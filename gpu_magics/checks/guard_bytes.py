@@ -68,7 +68,9 @@ class Guards:
 
     def allocate(self, size: int) -> Any:
         stream = cupy.cuda.get_current_stream()
-        if not size or (stream.ptr and waits.stream_is_capturing(stream.ptr)):  # a fill would only be recorded
+        if not size or (
+            stream.ptr and waits.stream_is_capturing(stream.ptr)
+        ):  # a fill would only be recorded
             return self._inner(size)
         block = _Block(self._inner(size + 2 * WIDTH), size, next(self._fills))
         for start in block.address - WIDTH, block.address + size:
@@ -108,7 +110,8 @@ class Guards:
             results = cupy.array(np.tile(_UNTOUCHED, (len(blocks), 1)))
             _kernel()((len(blocks),), (256,), (rows, results, np.int64(WIDTH)))
             offsets = results.get()
-        return [(blocks[row], *offsets[row].tolist()) for row in np.flatnonzero(offsets[:, 0] != _UNTOUCHED[0])]
+        damaged = np.flatnonzero(offsets[:, 0] != _UNTOUCHED[0])
+        return [(blocks[row], int(offsets[row, 0]), int(offsets[row, 1])) for row in damaged]
 
 
 @cache
@@ -121,7 +124,11 @@ def _described(block: _Block, low: int, high: int, arrays: Sequence[Found]) -> s
     whole = max(inside, key=lambda found: getattr(found.array, "size", 0), default=None)
     step = getattr(whole and whole.array, "itemsize", 1)
     unit = "element" if step > 1 else "byte"
-    span = f"{unit} {low // step:,}" if low // step == high // step else f"{unit}s {low // step:,} to {high // step:,}"
+    span = (
+        f"{unit} {low // step:,}"
+        if low // step == high // step
+        else f"{unit}s {low // step:,} to {high // step:,}"
+    )
     side = "before the start" if high < 0 else "past the end" if low >= 0 else "on both sides"
     beyond = " or beyond" if high >= block.size + WIDTH - step or low < step - WIDTH else ""
     if whole is None:

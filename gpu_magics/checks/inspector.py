@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from gpu_magics import notebook
 from gpu_magics.checks import guard, pending
 from gpu_magics.checks.bytecode import Outline
-from gpu_magics.checks.calls import Line, LineTrace
+from gpu_magics.checks.calls import Line, LineTrace, library_of
 from gpu_magics.checks.named import NamedArrays, listed
 from gpu_magics.checks.report import CheckReport
 from gpu_magics.checks.status import named_devices, with_memory
@@ -71,12 +71,12 @@ class Inspector:
         """The faults of `line`, which has just run; `frame` is about to go on."""
         try:
             began = perf_counter()
-            if line in self._short and began < self._full_look_due and not last:
-                if gate.wait_again(self._contexts, self._captures):
+            quick = line in self._short and began < self._full_look_due and not last
+            with own_work():
+                if quick and gate.wait_again(self._contexts, self._captures):
                     if perf_counter() - began > _SHORT_SECONDS:
                         self._short.discard(line)
                     return []
-            with own_work():
                 return self._full_look(line, code, frame, last)
         except CudaError as fault:
             return [self.explained(pending.as_runtime_error(fault), line)]
@@ -116,8 +116,10 @@ class Inspector:
             return [_placed(with_memory(error), line)] if error else []
         errors = []
         for where, call in self.trace.swallowed():
-            error = error_for(call.result, "runtime" if call.name.startswith("cuda") else "driver", call=call.name)
-            error.details.insert(0, "Nothing raised this failure. It is recoverable: the context still works.")
+            error = error_for(call.result, library_of(call.name), call=call.name)
+            error.details.insert(
+                0, "Nothing raised this failure. It is recoverable: the context still works."
+            )
             errors.append(_placed(with_memory(error), where))
         if errors:
             pending.last_error()  # or the next library to ask would take it for its own
@@ -160,7 +162,9 @@ class Inspector:
     def _limits(self, sought: str) -> list[str]:
         notes = []
         if self._no_trace:
-            notes.append(f"Failed calls inside a library with a static runtime were not seen. {self._no_trace}")
+            notes.append(
+                f"Failed calls inside a library with a static runtime were not seen. {self._no_trace}"
+            )
         if self.trace and self.trace.incomplete:
             notes.append("One line made more calls than a trace holds, so some failed calls may be missing.")
         if self._skipped:
@@ -173,7 +177,9 @@ class Inspector:
             notes.append(f"Not dense, so not looked at: {listed(sorted(self._values.skipped))}.")
         if self._guards:
             missed = self._guards.missed - self._missed_before
-            notes += [f"{counted(missed, 'temporary', 'temporaries')} went unchecked, to save memory."] * bool(missed)
+            notes += [
+                f"{counted(missed, 'temporary', 'temporaries')} went unchecked, to save memory."
+            ] * bool(missed)
             notes.append(guard.LIMITS)
         return notes
 

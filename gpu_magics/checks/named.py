@@ -21,7 +21,9 @@ class NamedArrays:
         """Take in the globals that `frame` mentions, and return the arrays under those that are new."""
         if frame is None:
             return []
-        new = dict.fromkeys(sorted(outline(frame.f_code).global_names - self._globals.keys()), frame.f_globals)
+        new = dict.fromkeys(
+            sorted(outline(frame.f_code).global_names - self._globals.keys()), frame.f_globals
+        )
         self._globals |= new
         return self._search(_values(new)) if new else []
 
@@ -44,7 +46,9 @@ class NamedArrays:
     def _search(self, variables: dict[str, object]) -> list[Found]:
         search = find_arrays(variables)
         self.complete &= search.complete
-        return [found for found in search.arrays if self._host or found.facts.allocations[0].device is not None]
+        return [
+            found for found in search.arrays if self._host or found.facts.allocations[0].device is not None
+        ]
 
 
 def _values(homes: dict[str, dict[str, Any]]) -> dict[str, object]:

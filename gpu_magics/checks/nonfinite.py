@@ -45,7 +45,9 @@ class NonFiniteWatch:
         # Fresh memory holds any bits. A statement may span lines and calls, so this lasts until one finishes.
         self._allocating |= code is not None and any(map(_UNINITIALISED.fullmatch, code.words.get(line, ())))
         before = [self._earlier(found) for found in arrays]
-        known_blocks = {found.facts.allocations[0] for found, seen in zip(arrays, before, strict=True) if seen}
+        known_blocks = {
+            found.facts.allocations[0] for found, seen in zip(arrays, before, strict=True) if seen
+        }
         faults = []
         for found, earlier in zip(arrays, before, strict=True):
             counts = self._count(found)
@@ -84,9 +86,8 @@ def _error(faults: list[tuple[Found, str, int]]) -> CudaError:
     dense = as_dense(found.array)
     first = reductions.first_bad(dense, nan=kind == "NaN", inf=kind != "NaN")
     where = f", the first at [{', '.join(map(str, first))}]" if first else ""
-    size = reductions.summarise(dense).count
     noun = "NaN" if kind == "NaN" else "infinite"
     others = list(dict.fromkeys(other.name for other, _, _ in faults if other is not found))
     also = [f"The same line also spoiled {listed(others)}."] if others else []
-    description = f"`{found.name}` now has {count:,} {noun} of {size:,} values{where}"
+    description = f"`{found.name}` now has {count:,} {noun} of {dense.size:,} values{where}"
     return CudaError(kind, description, details=[*also, _CAUSES[kind]])

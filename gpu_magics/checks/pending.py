@@ -1,5 +1,6 @@
 """Errors that have happened and that nobody has been told of."""
 
+import re
 from collections.abc import Sequence
 
 from gpu_magics import libraries
@@ -13,6 +14,11 @@ from gpu_magics.libraries import gate
 
 # Answers that healthy code asks for: profiler states, not ready, already enabled, pinned or unpinned.
 HARMLESS = frozenset({4, 5, 6, 7, 8, 600, 704, 705, 708, 712, 713})
+_CUDA_WORDS = re.compile(r"cu(da|blas|dnn|fft|solver|sparse|rand)|nccl|thrust", re.IGNORECASE)
+
+
+def speaks_of_cuda(message: str) -> bool:
+    return bool(_CUDA_WORDS.search(message))
 
 
 def why_nothing_to_check() -> str | None:

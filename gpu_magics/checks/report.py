@@ -1,6 +1,7 @@
 """What a check found, and what it could not see."""
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass, field
 
 from gpu_magics.cuda.error import CudaError
@@ -32,6 +33,15 @@ class CheckReport(Displayable):
     def _say(self, summary: str, detail: str = "", tone: Tone = "plain") -> "CheckReport":
         self.summary, self.detail, self.tone = summary, detail, tone
         return self
+
+    def _as_one_error(self) -> CudaError:
+        """The first error, with the others told after it."""
+        first, *others = self.errors
+        if not others:
+            return first
+        whole = copy(first)
+        whole.details = [*first.details, *(f"Also: {other}" for other in others)]
+        return whole
 
     def _blocks(self) -> Iterator[Block]:
         if not self.errors:

@@ -70,7 +70,11 @@ def split_status(status: Any) -> tuple[Any, Any]:
 
 
 def _is_integer(code: object) -> bool:
-    return isinstance(code, SupportsIndex) and not getattr(code, "shape", ())
+    return (
+        isinstance(code, SupportsIndex)
+        and not getattr(code, "shape", ())
+        and "int" in str(getattr(code, "dtype", "int"))
+    )
 
 
 def status_error(code: SupportsIndex, library: str | None) -> CudaError | None:
@@ -102,7 +106,9 @@ def device_report(*, search: bool = True) -> CheckReport:
         if not (contexts := contexts_in_use()):
             return report._say("Nothing to check.", "This process has not used a GPU yet.")
         if not pending.wait(contexts):
-            return report._say("Not checked.", "A graph is being captured, and a wait would spoil it.", "warning")
+            return report._say(
+                "Not checked.", "A graph is being captured, and a wait would spoil it.", "warning"
+            )
         error = pending.last_error(search=search)
         error = with_memory(error) if error else guard.earlier_overrun()
     except CudaError as fault:
@@ -112,7 +118,9 @@ def device_report(*, search: bool = True) -> CheckReport:
         report.errors.append(error)
     else:
         report.notes.append(_UNSEEN)
-    return report._say("No CUDA error is pending.", f"All work on {named_devices(contexts)} has finished.", "good")
+    return report._say(
+        "No CUDA error is pending.", f"All work on {named_devices(contexts)} has finished.", "good"
+    )
 
 
 def named_devices(contexts: list[Context]) -> str:

@@ -10,7 +10,7 @@ from gpu_magics import notebook
 _MOST_MEMBERS = 64  # a longer container is data, not a set of streams
 
 
-def named_streams() -> list[int]:
+def named_streams() -> list[Any]:
     """Those in globals and running functions' locals, or one step inside a container or a user's object."""
     stream = getattr(sys.modules.get("cupy.cuda.stream"), "Stream", None)
     if stream is None:
@@ -22,7 +22,7 @@ def named_streams() -> list[int]:
             values += frame.f_locals.values()
     holders = {id(kind) for kind in _kinds(values) if kind in _CONTAINERS or _is_users(kind)}
     values += chain.from_iterable([_members(value) for value in values if id(type(value)) in holders])
-    return [value.ptr for value in values if type(value) is stream]
+    return [value for value in values if type(value) is stream]
 
 
 _CONTAINERS = (list, tuple, dict)

@@ -204,17 +204,13 @@ def _cell(call: Call) -> object:
 
 
 def _sanitize(call: Call) -> object:
-    from gpu_magics.checks.sanitizer.run import sanitize_cell
-    from gpu_magics.cuda import presence
+    from gpu_magics.checks.sanitizer.run import sanitize_source
 
-    if presence.why_no_gpu():
-        from gpu_magics.checks.sanitizer.run import without_gpu
-
-        return call.finish(without_gpu())
     code = call.code(may_await=False)
-    setup = call.compile(call.flags.setup).source if call.flags.setup else ""
+    setup = call.compile(call.flags.setup).source.lstrip("\n") if call.flags.setup else ""
     timeout = call.session.settings.sanitize_timeout
-    return _conclude(call, sanitize_cell(code.source, code.file, code.globals, call.flags.sanitize, setup, timeout))
+    report = sanitize_source(code.source, code.file, code.globals, {}, call.flags.sanitize, setup, timeout)
+    return _conclude(call, report)
 
 
 def _conclude(call: Call, report: CheckReport, value: object = None) -> object:

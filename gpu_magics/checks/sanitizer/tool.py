@@ -1,9 +1,54 @@
-"""Finding compute-sanitizer."""
+"""Finding compute-sanitizer, and how it is started."""
 
+import os
+import shutil
+import sysconfig
 from importlib.util import find_spec
+from pathlib import Path
 
 from gpu_magics.cuda import presence
 
+MOST_REPORTS = 1000  # a kernel gives one for every thread at fault
+TOOLS = {
+    # Padding keeps an overrun from landing in the next allocation.
+    "memcheck": ["--padding=512", "--report-api-errors=explicit"],
+    "racecheck": ["--racecheck-report=hazard"],  # its default summary names no thread
+    "initcheck": [],
+    "synccheck": [],
+}
+# CuPy's pool has no such switch; the child turns it off.
+POOLS_OFF = {
+    "PYTORCH_NO_CUDA_MEMORY_CACHING": "1",
+    "XLA_PYTHON_CLIENT_ALLOCATOR": "platform",
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+}
+
+
+def executable() -> str | None:
+    """A toolkit's, which is likeliest to suit the driver, or else the one from NVIDIA's wheel."""
+    toolkit = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda"
+    wheel = Path(sysconfig.get_path("platlib"), "nvidia", "cu13", "compute-sanitizer")
+    folders = [*os.get_exec_path(), str(Path(toolkit, "bin")), str(wheel)]
+    return shutil.which("compute-sanitizer", path=os.pathsep.join(folders))
+
 
 def why_no_sanitizer() -> str | None:
-    return None if find_spec("cloudpickle") else f"This {presence.needs_extra('sanitizer')}."
+    if executable() and find_spec("cloudpickle"):
+        return None
+    return f"Running under compute-sanitizer {presence.needs_extra('sanitizer')}."
+
+
+def command(tool: str, log: Path) -> list[str]:
+    """What goes before the program that it is to run."""
+    return [
+        str(executable()),
+        f"--tool={tool}",
+        *TOOLS[tool],
+        f"--log-file={str(log).replace('%', '%%')}",
+        f"--print-limit={MOST_REPORTS}",
+        "--show-backtrace=device",
+        "--strip-paths=no",
+        "--target-processes=application-only",  # not the compilers that the code starts
+        "--check-exit-code=no",
+        "--require-cuda-init=no",
+    ]

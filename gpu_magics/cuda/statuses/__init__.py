@@ -47,7 +47,9 @@ class Status(Displayable):
 
     def _blocks(self) -> Iterator[Block]:
         title = f"{self.name} ({self.code}, {TITLES[self.library]}):"
-        yield Headline(title, f"{self.description}.", "good" if self.ok else "bad" if self.fatal else "warning")
+        yield Headline(
+            title, f"{self.description}.", "good" if self.ok else "bad" if self.fatal else "warning"
+        )
         if self.causes:
             yield Note(f"Usual causes: {self.causes}.")
             yield Note(f"Next: {self.next_step}.")

@@ -1,0 +1,101 @@
+"""What the error checks find, and what they cost."""
+
+import tempfile
+import timeit
+
+from benchmarks.harness import Row, median_seconds, needs_gpu, new_shell, run_cell
+from gpu_magics.display.units import duration
+from tests.checks import gallery as faults
+from tests.checks import healthy
+from tests.checks.planted import build_library, side_by_side
+
+TRAINING = """
+import torch
+layers = [torch.nn.Linear(4096, 4096) for _ in range(8)]
+model = torch.nn.Sequential(*(part for layer in layers for part in (layer, torch.nn.GELU()))).cuda()
+optimizer = torch.optim.Adam(model.parameters())
+batch = torch.randn(8192, 4096, device="cuda")
+"""
+STEP = """\
+optimizer.zero_grad()
+loss = model(batch).square().mean()
+loss.backward()
+optimizer.step()
+torch.cuda.synchronize()
+"""
+LAUNCHES = """\
+for _ in range(20_000):
+    x += 1
+cupy.cuda.Device().synchronize()
+"""
+
+
+@needs_gpu
+def gallery():
+    with tempfile.TemporaryDirectory() as folder:
+        library = build_library(folder)
+        ours = side_by_side(lambda fault: faults.under_cudacheck(fault, library), faults.GALLERY)
+        plain = side_by_side(lambda fault: faults.in_plain_python(fault, library), faults.GALLERY)
+        for fault, finding, raised in zip(faults.GALLERY, ours, plain, strict=True):
+            error, theirs = finding.result().error, raised.result()
+            yield Row(
+                f"{fault.title} (`{f'%%cudacheck {fault.flags}'.strip()}`)",
+                f"{error['name']}, line {error['line']}" if error else "nothing",
+                f"plain Python: {f'{theirs[0]}, line {theirs[1]}' if theirs else 'nothing'}",
+                f"line {fault.line}",
+                bool(error) and error["name"].startswith(fault.name) and error["line"] == fault.line,
+            )
+
+
+@needs_gpu
+def healthy_work():
+    modes = [*healthy.MODES, "--sanitize"]
+    runs = [run.result() for run in side_by_side(lambda t: healthy.in_every_mode(t, modes), healthy.CELLS)]
+    for mode in modes:
+        alarms = sum(checked[mode].status != "ok" for _, checked in runs)
+        same = sum(checked[mode].stdout == plain.stdout for plain, checked in runs)
+        yield Row(
+            f"`{f'%%cudacheck {mode}'.strip()}` on healthy work: {', '.join(healthy.CELLS)}",
+            f"{alarms} false alarms; {same} of {len(runs)} results the same",
+            target="no alarm; the same results",
+            met=not alarms and same == len(runs),
+        )
+
+
+def slowdown(shell, work, cell, most, repeats):
+    plain = median_seconds(lambda: run_cell(shell, cell), repeats)
+    ours = median_seconds(lambda: run_cell(shell, f"%%cudacheck\n{cell}"), repeats)
+    return Row(
+        f"`%%cudacheck` on {work}",
+        f"{ours / plain:.2f}x ({duration(ours)})",
+        f"unchecked {duration(plain)}",
+        f"{most}x",
+        ours <= most * plain,
+    )
+
+
+@needs_gpu
+def overhead():
+    shell = new_shell()
+    run_cell(shell, "import cupy; x = cupy.zeros(32, 'f4')")
+    yield slowdown(shell, "20,000 tiny launches", LAUNCHES, 4, repeats=3)
+    run_cell(shell, TRAINING)
+    yield slowdown(shell, "a GPU-bound training step", STEP, 1.1, repeats=5)
+
+    bare = median_seconds(lambda: run_cell(shell, "pass"), 501)
+    run_cell(shell, "%cudacheck --auto on")
+    added = median_seconds(lambda: run_cell(shell, "pass"), 501) - bare
+    peer = f"an empty cell takes {duration(bare)}"
+    yield Row("`--auto`, added to each cell", duration(max(added, 0)), peer, "0.2 ms", added <= 0.2e-3)
+
+
+def debug_check_off():
+    def each_call(setup):
+        return min(timeit.repeat("debug_check()", setup, number=10**6, repeat=3)) / 10**6
+
+    ours, empty = each_call("from gpu_magics import debug_check"), each_call("def debug_check(): pass")
+    peer = f"an empty function {empty * 1e6:.3f} µs"
+    yield Row("`debug_check` while off", f"{ours * 1e6:.3f} µs", peer, "0.2 µs", ours <= 0.2e-6)
+
+
+BENCHMARKS = [gallery, healthy_work, overhead, debug_check_off]

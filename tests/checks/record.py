@@ -1,0 +1,46 @@
+"""`python -m tests.checks.record [FOLDER]`, on a GPU: keeps what compute-sanitizer says of the gallery's faults."""
+
+import json
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.checks.gallery import GALLERY
+from tests.checks.planted import build_library, side_by_side
+from tests.support.kernel import Kernel
+
+RECORDINGS = Path(__file__).with_name("recordings")
+SANITIZED = [fault for fault in GALLERY if fault.flags.startswith("--sanitize")]
+KEEP_FILES = """
+from gpu_magics.checks.sanitizer import run
+read_results = run.read_results
+def keeping(folder, *rest):
+    global kept
+    log = (folder / "log").read_text()
+    kept = {f.name: f.read_text() for f in folder.iterdir() if f.name in ("log", "events") or f.name in log and f.suffix}
+    return read_results(folder, *rest)
+run.read_results = keeping
+"""
+
+
+def recording_of(fault, folder=RECORDINGS):
+    return folder / f"{re.sub(r'[^a-z+]+', '-', fault.title.lower())}.json"
+
+
+def record(fault, library, folder):
+    with Kernel(FAULTY_LIBRARY=library) as kernel:
+        kernel.run(fault.setup)
+        kernel.run(KEEP_FILES)
+        reply = kernel.attempt(f"%%cudacheck --warn {fault.flags}\n{fault.body}")
+        print(reply.text, reply.traceback, reply.stderr)
+        recording_of(fault, folder).write_text(json.dumps(kernel.get("kept"), indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    target = Path(sys.argv[1]) if sys.argv[1:] else RECORDINGS
+    target.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        built = build_library(scratch)
+        for finished in side_by_side(lambda fault: record(fault, built, target), SANITIZED):
+            finished.result()

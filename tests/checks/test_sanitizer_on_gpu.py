@@ -1,0 +1,28 @@
+"""What the gallery does not show of --sanitize: how device arrays arrive."""
+
+import pytest
+
+from tests.checks.planted import CUPY
+
+pytestmark = pytest.mark.gpu
+
+
+def test_views_arrive_as_views_and_the_notebook_keeps_its_values(kernel):
+    kernel.run(CUPY)
+    kernel.run("""
+        grid = cp.arange(12.0).reshape(3, 4)
+        column, backwards, nothing, odd = grid[:, 1], grid[::-1].T, cp.zeros((0, 3)), x[1:]
+        stream = cp.cuda.Stream(non_blocking=True)
+    """)
+    reply = kernel.run("""
+        %%cudacheck --warn --sanitize -v r
+        with stream:
+            column[...] = -1
+            print(grid[0].tolist(), backwards[:2].tolist(), nothing.shape)
+        wide((1,), (8,), (odd,))
+    """)
+    print(reply.text)
+    assert reply.stdout == "[0.0, -1.0, 2.0, 3.0] [[8.0, 4.0, 0.0], [-1.0, -1.0, -1.0]] (0, 3)\n"
+    assert "misaligned" in reply.text
+    assert kernel.get("[(e.kernel, e.line, e.fatal) for e in r.errors]") == [("wide", 5, False)]
+    assert kernel.get("grid[0].tolist()") == [0, 1, 2, 3]
