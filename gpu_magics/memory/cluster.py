@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
@@ -13,6 +13,7 @@ from gpu_magics.errors import BadType, BadValue
 from gpu_magics.memory import cluster_look
 from gpu_magics.memory.cluster_merge import SharedDevice, merge
 from gpu_magics.memory.cluster_poll import ClusterPoll
+from gpu_magics.memory.cluster_worker import WorkerReading
 from gpu_magics.memory.frames import frame
 from gpu_magics.memory.live.gauges import Absent
 from gpu_magics.memory.report import MemoryReport
@@ -76,8 +77,9 @@ class ClusterReport(MemoryReport):
     def _plain(self) -> MemoryReport:
         return MemoryReport(self.label, self.ledgers, ())
 
-    def _blocks(self) -> Iterator[Block]:
-        return cluster_look.blocks(self.label, self.shared, self.absent, self.answered)
+    @cached_property
+    def _shown(self) -> list[Block]:
+        return list(cluster_look.blocks(self.label, self.shared, self.absent, self.answered))
 
 
 def _placed(found: pd.DataFrame, places: Sequence[tuple[str | None, str | None]]) -> pd.DataFrame:
@@ -93,7 +95,10 @@ def cluster_report(client: Any, label: str = "", *, timeout: float = 5.0) -> Clu
         raise BadType("cluster_report takes a client, a label as text, and timeout=SECONDS")
     if not 0 < timeout <= LONGEST_TIMEOUT:
         raise BadValue(f"the timeout is more than 0 and at most {LONGEST_TIMEOUT} s, not {timeout}")
-    readings, absent = ClusterPoll(client).read(timeout)
+    return report_of(label, *ClusterPoll(client).read(timeout))
+
+
+def report_of(label: str, readings: Sequence[WorkerReading], absent: Sequence[Absent]) -> ClusterReport:
     shared = merge(readings)
     ledgers = [each.ledger for each in shared]
     return ClusterReport(label, ledgers, (), shared=shared, absent=absent, answered=len(readings))

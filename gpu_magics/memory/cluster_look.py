@@ -11,7 +11,7 @@ from gpu_magics.display.table import Column, Table
 from gpu_magics.display.units import counted, percent, size
 from gpu_magics.memory import look
 from gpu_magics.memory.cluster_merge import SharedDevice
-from gpu_magics.memory.live.gauges import Absent, figures_of
+from gpu_magics.memory.live.gauges import Absent, figures_of, notes_of
 
 _MOST_NAMED = 4  # workers in one cell
 _MOST_ENTRIES = 200
@@ -47,8 +47,8 @@ class DeviceTable:
 
     def html(self) -> str:
         head = "".join(
-            f'<th style="{_style(column)}"><button style="{_BUTTON}" title="Sort">{column.title}</button></th>'
-            for column in _COLUMNS
+            f'<th style="{_style(each)}"><button style="{_BUTTON}" title="Sort">{each.title}</button></th>'
+            for each in _COLUMNS
         )
         warning = f"text-align:left;padding:2px 8px;border-left:3px solid {colours.ORANGE}"
         absent = "".join(
@@ -58,7 +58,8 @@ class DeviceTable:
         body = "".join(f"<tr>{''.join(map(_cell, row, _COLUMNS))}</tr>" for row in self.rows)
         table = '<table style="margin:4px 0;table-layout:auto;white-space:nowrap">'
         return (
-            f'<div style="max-height:420px;overflow:auto">{table}<thead onclick="{_SORT}"><tr>{head}</tr></thead>'
+            f'<div style="max-height:420px;overflow:auto">{table}'
+            f'<thead onclick="{_SORT}"><tr>{head}</tr></thead>'
             f"<tbody>{body}</tbody><tbody>{absent}</tbody></table></div>"
         )
 
@@ -100,7 +101,7 @@ def blocks(
     elif entries:
         columns = [*map(Column, ("worker", "on", "owner")), Column("size", "number")]
         yield Folded("By worker", [Table(columns, entries)])
-    yield from map(Note, dict.fromkeys(note for each in shared for note in each.ledger.notes))
+    yield from map(Note, notes_of(each.ledger for each in shared))
 
 
 def _headline(label: str, shared: Sequence[SharedDevice], absent: int, answered: int) -> Headline:
@@ -134,6 +135,8 @@ def _row(each: SharedDevice) -> list[Cell]:
     device = "no GPU" if ledger.device is None else f"GPU {ledger.device}, {ledger.name}"
     counts = (ledger.used, ledger.total, figures.in_use, figures.cached)
     sizes = [Cell(size(count), None if count is None else int(count)) for count in counts]
+    if not all(pool.split_known for pool in ledger.pools):
+        sizes[2:] = Cell(f"at most {sizes[2].words}", sizes[2].key), Cell(size(None))
     full, busy = (
         Cell(percent(share), None if share is None else round(share * 1e6))
         for share in (_fullness(each), each.utilisation)

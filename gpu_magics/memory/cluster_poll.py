@@ -4,15 +4,15 @@ import asyncio
 import sys
 from collections.abc import Callable, Coroutine
 from datetime import datetime
+from importlib import import_module
 from time import time
 from typing import Any, TypeVar
 
 from gpu_magics.display.units import counted
 from gpu_magics.errors import BadType, BadValue, Unavailable
-from gpu_magics.memory import cluster_worker
 from gpu_magics.memory.cluster_merge import merge
 from gpu_magics.memory.cluster_worker import WorkerReading
-from gpu_magics.memory.live.gauges import Absent, Sample, Source, figures_of
+from gpu_magics.memory.live.gauges import Absent, Sample, figures_of, notes_of, source_of
 
 SCHEDULER_SECONDS = 10.0
 _SAMPLE_SECONDS = 1.0
@@ -34,29 +34,24 @@ class ClusterPoll:
         self._addresses: set[str] | None = None
         self._asked: dict[str, asyncio.Future[Any]] = {}
         self._names: dict[str, str] = {}
-        self._lost: dict[str, float] = {}
+        self._left: dict[str, float | None] = {}  # when each died; None if it was closed in good order
 
     @property
     def shortest_interval(self) -> float:
         return max(1.0, len(self._addresses or ()) / _WORKERS_A_SECOND)
 
     def read(self, patience: float) -> tuple[list[WorkerReading], tuple[Absent, ...]]:
-        """Wait at most `patience` seconds for workers. One that is slower is not asked again until it answers."""
+        """Wait at most `patience` seconds. A slower worker is not asked again until it has answered."""
         return self._run(lambda: self._read(patience), patience)
 
     def sample(self) -> Sample:
         readings, absent = self.read(_SAMPLE_SECONDS)
         shared = merge(readings)
         gauges = [
-            (
-                Source(
-                    each.key, each.ledger.device, each.ledger.name, each.ledger.total, each.host, each.workers
-                ),
-                figures_of(each.ledger, each.utilisation),
-            )
+            (source_of(each.ledger, each.host, each.workers), figures_of(each.ledger, each.utilisation))
             for each in shared
         ]
-        return Sample(gauges, tuple(dict.fromkeys(n for each in shared for n in each.ledger.notes)), absent)
+        return Sample(gauges, notes_of(each.ledger for each in shared), absent)
 
     def release(self, patience: float = 3.0) -> str:
         """Have every worker free its caches, and say how that went."""
@@ -78,15 +73,9 @@ class ClusterPoll:
     async def _read(self, patience: float) -> tuple[list[WorkerReading], tuple[Absent, ...]]:
         addresses = set(await self._client.nthreads())
         if addresses != self._addresses:
+            await self._learn_who_came_and_went()
             self._addresses = addresses
-            self._lost = {
-                event["worker"]: moment
-                for moment, event in await self._client.get_events("all")
-                if isinstance(event, dict)
-                and event.get("action") == "remove-worker"
-                and not event.get("expected")
-            }
-        fresh = {address: self._ask(address, cluster_worker.read) for address in addresses - set(self._asked)}
+        fresh = {address: self._ask(address, "read") for address in addresses - set(self._asked)}
         self._asked = {address: self._asked.get(address) or fresh[address] for address in sorted(addresses)}
         if fresh:
             await asyncio.wait(fresh.values(), timeout=patience)
@@ -95,25 +84,51 @@ class ClusterPoll:
             answer = self._asked.pop(address).result() if asked.done() else None
             if isinstance(answer, WorkerReading):
                 readings.append(answer)
-                self._names[address] = answer.name
             else:
                 absent.append(Absent(self._name(address), _reason(answer, patience)))
         absent += [
             Absent(self._name(address), f"died or was cut off at {datetime.fromtimestamp(moment):%H:%M:%S}")
-            for address, moment in self._lost.items()
-            if address not in addresses and time() - moment < _REMEMBERED_SECONDS
+            for address, moment in self._left.items()
+            if moment and address not in addresses and time() - moment < _REMEMBERED_SECONDS
         ]
         return readings, tuple(absent)
 
+    async def _learn_who_came_and_went(self) -> None:
+        left = {}
+        for moment, event in await self._client.get_events("all"):
+            removed = isinstance(event, dict) and event.get("action") == "remove-worker"
+            if removed and not event.get("expected") and time() - moment < _REMEMBERED_SECONDS:
+                address = event["worker"]
+                closed = not self._left[address] if address in self._left else await self._was_closed(address)
+                left[address] = None if closed else moment
+        workers = (await self._client.scheduler.identity())["workers"]
+        self._left, self._names = left, {each: self._names.get(each, each) for each in left}
+        self._names |= {address: str(worker["name"]) for address, worker in workers.items()}
+
+    async def _was_closed(self, address: str) -> bool:
+        """The scheduler does not expect a worker's going even when the cluster scales down."""
+        events = await self._client.get_events(address)
+        return any(isinstance(event, dict) and event.get("action") == "closing-worker" for _, event in events)
+
     async def _release(self, patience: float) -> tuple[int, int]:
-        asked = [self._ask(address, cluster_worker.release) for address in await self._client.nthreads()]
+        asked = [self._ask(address, "release") for address in await self._client.nthreads()]
         done = (await asyncio.wait(asked, timeout=patience))[0] if asked else set()
         return sum(not isinstance(each.result(), Exception) for each in done), len(asked)
 
-    def _ask(self, address: str, function: Callable[..., object]) -> asyncio.Future[Any]:
+    def _ask(self, address: str, job: str) -> asyncio.Future[Any]:
+        """Resolves to what this function of cluster_worker returns, or to the exception."""
+
+        # Nested, so that it travels by value: a worker that lacks the package answers, and logs no traceback.
+        async def gpu_magics_job(dask_worker: Any) -> object:
+            try:
+                module = await asyncio.to_thread(import_module, "gpu_magics.memory.cluster_worker")
+                return await getattr(module, job)(dask_worker)
+            except Exception as error:
+                return error
+
         async def ask() -> object:
             try:
-                return (await self._client.run(function, workers=[address], on_error="return"))[address]
+                return (await self._client.run(gpu_magics_job, workers=[address]))[address]
             except Exception as error:
                 return error
 

@@ -140,13 +140,13 @@ class Monitor {
   #state() {
     const { link } = this;
     const age = Math.max(link.now - link.sampled, 0);
-    const ago = `last sample ${age < 100 ? `${Math.round(age)} s` : duration(age)} ago`;
+    const ago = `${age < 100 ? `${Math.round(age)} s` : duration(age)} ago`;
     if (Number.isNaN(age)) return ["stale", link.lost ? "Disconnected" : "Waiting for the kernel", ""];
     if (link.status.closed) return ["closed", "Closed", `at ${timeOfDay(link.sampled)}`];
-    if (link.stale) return ["stale", link.lost ? "Disconnected" : "Stale", ago];
+    if (link.stale) return ["stale", link.lost ? "Disconnected" : "Stale", `last sample ${ago}`];
     if (this.#paused) return ["paused", "Paused", `at ${timeOfDay(this.#paused.to)}, still recording`];
     if (link.running) return ["live", "Live", `In[${link.running.number}] is running`];
-    return ["live", "Live", age >= 2 + link.status.interval ? `no change; ${ago.replace("last sample", "checked")}` : ""];
+    return ["live", "Live", age >= 2 + link.status.interval ? `checked ${ago}` : ""];
   }
 
   #drawVariables({ variables, searchComplete }) {

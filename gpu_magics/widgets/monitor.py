@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -158,6 +159,8 @@ class MemoryMonitor(NotebookWidget):
                     self._sample()
                 self._recording.start_cell(self._now(), cell)
                 self._publish(always=True)
+        # This waits for the kernel's sending thread. A cell that keeps the GIL would hold our message back.
+        sys.stdout.flush()
 
     def _cell_ended(self, cell: CellRun) -> None:
         with self._lock:

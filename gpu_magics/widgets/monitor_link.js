@@ -65,6 +65,7 @@ export class Link {
       onMessage(message);
     };
     model.on("msg:custom", this.listener);
+    model.on("comm_live_update", this.#askSoon); // Jupyter's sign that the kernel has restarted
     this.ask();
   }
 
@@ -110,8 +111,11 @@ export class Link {
 
   close() {
     this.model.off("msg:custom", this.listener);
+    this.model.off("comm_live_update", this.#askSoon);
     this.tell({ type: "leave" });
   }
+
+  #askSoon = () => (this.nextAsk = 0);
 
   #receive({ type, count, now, sampled, marks }, bytes) {
     const answer = type !== "update";

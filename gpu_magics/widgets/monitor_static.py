@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import numpy as np
 
@@ -80,9 +80,7 @@ def _picture(track: Track, recording: Recording) -> Iterator[Block]:
     bounds = np.searchsorted(
         rows[:, TIME], np.linspace(recording.began, recording.sampled, _WIDTH // _STEP + 1), "right"
     )
-    tops = np.array(
-        [edges[max(a - 1, 0) : b].max(axis=0, initial=0) for a, b in zip(bounds, bounds[1:], strict=False)]
-    )
+    tops = np.array([edges[max(a - 1, 0) : b].max(axis=0, initial=0) for a, b in pairwise(bounds)])
     heights = np.rint(tops.clip(max=1) * _HEIGHT).astype(int)
     parts = [_HATCH]
     for share in (0, 0.5, 1):
@@ -96,8 +94,9 @@ def _picture(track: Track, recording: Recording) -> Iterator[Block]:
         parts.append(f'<path d="M{x} 3h11v11h-11z" fill="{_FILLS[layer]}"/>{_text(x + 15, 13, label)}')
         floor, x = heights[:, layer], x + 34 + 6 * len(label)
     parts += _axis(recording, span)
+    width, height = _LEFT + _WIDTH + 2, _TOP + _HEIGHT + 38
     svg = (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{_LEFT + _WIDTH + 2}" height="{_TOP + _HEIGHT + 38}" '
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
         f'font-family="sans-serif" font-size="11" fill="{colours.GREY}">{"".join(parts)}</svg>'
     )
     yield Picture(svg.encode(), f"The memory of {track.source.title} over time")

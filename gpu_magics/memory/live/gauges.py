@@ -1,10 +1,10 @@
 """One sample: each device's ledger, reduced to the few layers that a chart can show."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gpu_magics.cuda import devices, nvml
-from gpu_magics.memory.ledger import CACHED, IN_USE, PLANS, PREALLOCATED, DeviceLedger, read_ledgers
+from gpu_magics.memory.ledger import CACHED, IN_USE, PLANS, POOL, PREALLOCATED, DeviceLedger, read_ledgers
 
 LAYERS = ("in_use", "cached", "rest_of_process", "other_processes", "unattributed")
 
@@ -30,6 +30,7 @@ class Source(NamedTuple):
     total: int | None
     host: str = ""
     workers: tuple[str, ...] = ()
+    split_known: bool = True  # otherwise a pool tells only its size, and `in_use` has all of it
 
     @property
     def title(self) -> str:
@@ -39,7 +40,9 @@ class Source(NamedTuple):
     def labels(self) -> tuple[str, ...]:
         """Of the layers."""
         us = "the workers" if self.host else "this process"
-        in_use = us.capitalize() if self.device is None else "In use"
+        in_use = (
+            us.capitalize() if self.device is None else "In use" if self.split_known else "In use or cached"
+        )
         return in_use, "Cached", f"Rest of {us}", "Other processes", "Context and others"
 
 
@@ -56,10 +59,19 @@ class Sample(NamedTuple):
     absent: tuple[Absent, ...] = ()
 
 
+def source_of(ledger: DeviceLedger, host: str = "", workers: tuple[str, ...] = ()) -> Source:
+    split_known = all(pool.split_known for pool in ledger.pools)
+    return Source(ledger.uuid or host, ledger.device, ledger.name, ledger.total, host, workers, split_known)
+
+
+def notes_of(ledgers: Iterable[DeviceLedger]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(note for ledger in ledgers for note in ledger.notes))
+
+
 def figures_of(ledger: DeviceLedger, utilisation: float | None) -> Figures:
     in_use, cached = (
         sum(entry.bytes for entry in ledger.entries if entry.kind in kinds)
-        for kinds in ((IN_USE, PLANS), (CACHED, PREALLOCATED))
+        for kinds in ((IN_USE, PLANS, POOL), (CACHED, PREALLOCATED))
     )
     pools = in_use + cached
     ours = pools if ledger.process is None else max(pools, ledger.process)
@@ -75,11 +87,5 @@ def read_local(device: int | None = None) -> Sample:
     """This process's view of its devices. Safe on any thread, and starts no CUDA."""
     ledgers = read_ledgers(device)
     gpus = {each.uuid: each.gpu for each in devices.visible()}
-    gauges = [
-        (
-            Source(ledger.uuid, ledger.device, ledger.name, ledger.total),
-            figures_of(ledger, nvml.utilisation(gpus.get(ledger.uuid))),
-        )
-        for ledger in ledgers
-    ]
-    return Sample(gauges, tuple(dict.fromkeys(note for ledger in ledgers for note in ledger.notes)))
+    gauges = [(source_of(each), figures_of(each, nvml.utilisation(gpus.get(each.uuid)))) for each in ledgers]
+    return Sample(gauges, notes_of(ledgers))

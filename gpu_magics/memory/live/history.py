@@ -44,9 +44,11 @@ class Track:
         steps = (abs((new or 0) - (old or 0)) for new, old in zip(figures, self.latest, strict=True))
         return max(steps) > _HOST_NOISE * (self.source.total or 0)
 
-    def append(self, time: float, cell: int | None, figures: Figures, limit: int) -> None:
+    def append(self, time: float, cell: int | None, figures: Figures) -> None:
         self.latest = figures
         self._values.extend([nan if value is None else value for value in (time, cell, *figures)])
+
+    def fit(self, limit: int) -> None:
         if len(self) > limit:
             self._values = array("d", thinned(self.rows(), limit).tobytes())
 
@@ -73,8 +75,9 @@ class History:
         changed = []
         for key, track in self.tracks.items():
             if track.differs(figures := given.get(key, unknown), exactly=exactly):
-                track.append(time, cell, figures, limit)
+                track.append(time, cell, figures)
                 changed.append(track)
+            track.fit(limit)  # also one that has gone, whose share shrinks as others come
         return changed
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from gpu_magics.errors import Explained
 from gpu_magics.memory.live.gauges import Absent, Sample
 from gpu_magics.memory.live.history import COLUMNS, History, Track
 from gpu_magics.memory.live.variables import Variables
@@ -62,7 +63,8 @@ class Recording:
         return self.history.add(time, self._cell, ())
 
     def add_failure(self, time: float, error: Exception) -> None:
-        message = f"{type(error).__name__}: {error}".splitlines()[0][:300]
+        kind = "" if isinstance(error, Explained) else f"{type(error).__name__}: "
+        message = f"{kind}{error}".splitlines()[0][:300]
         if not (self.failure and self.failure.ongoing and self.failure.message == message):
             self.failure = Failure(time, message)
 

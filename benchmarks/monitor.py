@@ -1,0 +1,162 @@
+"""What the live monitor costs, and how quickly a cluster answers."""
+
+import json
+import pickle
+import random
+import statistics
+import subprocess
+import time
+import tracemalloc
+
+import psutil
+
+import gpu_magics
+from benchmarks.harness import Row, median_seconds, needs_gpu, seconds
+from gpu_magics.display.units import duration, size
+from tests.monitor.clusters import local_client
+from tests.support.kernel import Kernel
+
+GiB = 2**30
+DAY = 86_400
+# Off, on, on, off: a drift in speed cancels. Each stretch holds two samples at the default rate.
+LAUNCHES = """
+import itertools, time, cupy as cp, gpu_magics
+
+x = cp.zeros(8)
+
+def seconds_a_launch(watched):
+    monitor = gpu_magics.MemoryMonitor() if watched else None
+    began = time.perf_counter()
+    for hundreds in itertools.count(1):
+        for _ in range(100):
+            cp.add(x, x, x)
+        if (passed := time.perf_counter() - began) > 0.42:
+            break
+    if watched:
+        monitor.close()
+    return passed / hundreds / 100
+
+seconds_a_launch(True)
+rounds = [[seconds_a_launch(watched) for watched in (False, True, True, False)] for _ in range(6)]
+"""
+# The worst case: every sample differs from the last, and so becomes a message.
+GROWING = """
+held, began, cpu = [], time.perf_counter(), time.process_time()
+for _ in range(20):
+    held.append(cp.empty(256, "u1"))
+    time.sleep(0.2)
+share = (time.process_time() - cpu) / (time.perf_counter() - began)
+"""
+
+
+@needs_gpu
+def launches():
+    with Kernel() as kernel:
+        kernel.run(LAUNCHES)
+        rounds = kernel.get("rounds")
+    slowdowns = [(b + c) / (a + d) - 1 for a, b, c, d in rounds]
+    slowdown, plain = statistics.median(slowdowns), statistics.median(each[0] for each in rounds)
+    yield Row(
+        "A launch-bound loop with the monitor on",
+        f"{slowdown:+.1%} (rounds from {min(slowdowns):+.1%} to {max(slowdowns):+.1%})",
+        f"no monitor: {duration(plain)} a launch",
+        "1% slower or less",
+        slowdown <= 0.01,
+    )
+
+
+@needs_gpu
+def processor():
+    query = ["nvidia-smi", "--query-gpu=memory.used,utilization.gpu", "--format=csv", "-lms", "200"]
+    with psutil.Popen(query, stdout=subprocess.DEVNULL) as peer, Kernel() as kernel:
+        try:
+            kernel.run("import time, cupy as cp; x = cp.empty(2**20)")
+            kernel.run("%gpumem --live")
+            began, cpu = time.perf_counter(), sum(peer.cpu_times()[:2])
+            kernel.run(GROWING)
+            peers_share = (sum(peer.cpu_times()[:2]) - cpu) / (time.perf_counter() - began)
+        finally:
+            peer.terminate()
+        share = kernel.get("share")
+    yield Row(
+        "The kernel's CPU at the default rate, with a change in every sample",
+        f"{share:.2%} of a core",
+        f"`nvidia-smi -lms 200`, device totals only: {peers_share:.2%}",
+        "1% or less",
+        share <= 0.01,
+    )
+
+
+def day():
+    from gpu_magics.memory.live.gauges import Figures, Sample, Source
+    from gpu_magics.memory.live.recording import Recording
+    from gpu_magics.notebook import CellRun
+    from gpu_magics.widgets import monitor_messages
+
+    def message_bytes(recording, changed):
+        content, buffers = monitor_messages.update(recording, 1, recording.sampled, changed)
+        return len(json.dumps(content)) + sum(map(len, buffers))
+
+    generator, began, source = random.Random(0), 1.8e9, Source("gpu", 0, "GPU", 80 * GiB)
+    levels = [generator.randrange(70 * GiB) for _ in range(9973)]
+    samples = [Sample([(source, Figures(level, 0, GiB, 0, None, level + GiB, 0.5))]) for level in levels]
+    recording, sizes = Recording(began), []
+    for step in range(DAY * 5):
+        if step % 50 == 0:
+            recording.start_cell(began + step / 5, CellRun(step // 50, f"{step:x>80}"))
+        changed = recording.add(began + step / 5, samples[step % len(samples)])
+        if step in (300, DAY * 5 - 50):
+            sizes.append(message_bytes(recording, changed))
+    packed = pickle.dumps(recording)
+    tracemalloc.start()
+    copy = pickle.loads(packed)
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    yield Row(
+        "A day of samples that all differ, and a cell every 10 s",
+        f"{size(held)}; an update is {sizes[0]} B after a minute and {sizes[1]} B after the day",
+        f"every sample kept, as float64: {size(DAY * 5 * 9 * 8)}",
+        "10 MiB or less; message size independent of the history",
+        held <= 10 * 2**20 and sizes[1] <= sizes[0] + 8 and copy.frame().in_use.max() == max(levels),
+    )
+
+
+def cluster():
+    def rendered():
+        report = gpu_magics.cluster_report(client, timeout=60)
+        assert report.answered == 16
+        return report._repr_html_()
+
+    with local_client(16) as client:
+        first, later = seconds(rendered), median_seconds(rendered, 5)
+        bare = median_seconds(lambda: client.run(int), 5)
+    yield Row(
+        "A cluster report of 16 local workers, rendered",
+        f"{duration(later)}; the first, in which the workers import it, {duration(first)}",
+        f"an empty `client.run` {duration(bare)}",
+        "1 s or less",
+        max(first, later) <= 1,
+    )
+
+
+def many_gpus():
+    from gpu_magics.memory.cluster import report_of
+    from tests.monitor.made_up import many_workers
+
+    readings = many_workers(1000)
+
+    def rendered():
+        report = report_of("", readings, ())
+        return repr(report), report._repr_html_()
+
+    ours, devices = median_seconds(rendered, 5), report_of("", readings, ()).devices
+    yield Row(
+        "Merging and rendering 1,000 made-up GPUs' rows, as HTML and text",
+        duration(ours),
+        f"pandas' `to_html` of the same rows {duration(median_seconds(devices.to_html, 3))}",
+        "200 ms or less",
+        ours <= 0.2,
+    )
+
+
+BENCHMARKS = [launches, processor, day, cluster, many_gpus]

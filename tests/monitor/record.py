@@ -1,0 +1,113 @@
+"""Records a short session on a real GPU, for the tests and for the pictures in the docs.
+
+python -m tests.monitor.record tests/monitor/session.json [--unit GIB]
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from tests.support.kernel import Kernel
+
+# Each cell, with the seconds for which its user then thinks.
+CELLS = [
+    ("scans = [cp.ones((rows, 8192), 'f4') for _ in range(4)]", 0.7),
+    (
+        """
+        spectra = []
+        for scan in scans:
+            for _ in repeat_for(0.4):
+                power = abs(cp.fft.rfft(scan)) ** 2
+            spectra.append(power)
+        """,
+        0.6,
+    ),
+    ("del scans, scan, power", 0.7),
+    ("%gpumem --release", 0.6),
+    (
+        """
+        for batch in (2, 4, 6, 9, 12):
+            for _ in repeat_for(0.7):
+                train_step(model, optimizer, batch)
+        """,
+        0.8,
+    ),
+    ("%gpumem --release", 0.6),
+    (
+        """
+        embeddings = []
+        for _ in range(8):
+            for _ in repeat_for(0.25):
+                with torch.no_grad():
+                    embedding = model(torch.randn(rows // 2, 4096, device="cuda"))
+            embeddings.append(embedding)
+        """,
+        0.9,
+    ),
+]
+SET_UP = """
+import time, cupy as cp, torch
+
+rows = int({unit} * 2**30) // (4 * 8192)
+blocks = [(torch.nn.Linear(4096, 4096, device="cuda"), torch.nn.GELU()) for _ in range(12)]
+model = torch.nn.Sequential(*sum(blocks, ())).bfloat16()
+del blocks
+model.register_forward_pre_hook(lambda _, inputs: inputs[0].bfloat16())
+optimizer = torch.optim.Adam(model.parameters())
+
+def repeat_for(seconds):
+    began = time.monotonic()
+    while time.monotonic() - began < seconds:
+        yield
+        torch.cuda.synchronize()
+
+def train_step(model, optimizer, batch):
+    optimizer.zero_grad()
+    model(torch.randn(batch * rows // 12, 4096, device="cuda")).square().mean().backward()
+    optimizer.step()
+
+abs(cp.fft.rfft(cp.ones((2, 8192), "f4"))) ** 2;
+"""
+NEIGHBOUR = "import cupy, sys; held = cupy.empty(int(float(sys.argv[1]) * 2**30), 'u1'); sys.stdin.read()"
+SAVE = """
+import json
+from pathlib import Path
+
+recording = monitor._recording
+(track,) = recording.history.tracks.values()
+Path("session.json").write_text(json.dumps({
+    "source": track.source._replace(key="recorded")._asdict(),
+    "rows": [[None if value != value else value for value in row] for row in track.rows().tolist()],
+    "marks": list(recording.marks),
+    "variables": recording.variables.largest,
+    "notes": recording.notes,
+    "failure": recording.failure,
+}))
+"""
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("file", type=Path)
+    parser.add_argument("--unit", type=float, default=3.5, help="the session's peak is about 12 of these")
+    options = parser.parse_args()
+    command = [sys.executable, "-c", NEIGHBOUR, str(2 * options.unit)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE), Kernel() as kernel:
+        kernel.run(SET_UP.format(unit=options.unit))
+        kernel.run("%gpumem --live --device 0 --interval 0.1 -v monitor")
+        time.sleep(0.6)
+        for source, pause in CELLS:
+            kernel.run(source)
+            time.sleep(pause)
+        kernel.run(SAVE)
+        session = json.loads((kernel.folder / "session.json").read_text())
+    session["ended"] = session["marks"].pop()[1]  # when the cell that saves it began
+    session["rows"] = [row for row in session["rows"] if row[0] < session["ended"]]
+    options.file.write_text(json.dumps(session, separators=(",", ":")) + "\n")
+
+
+if __name__ == "__main__":
+    main()
