@@ -29,8 +29,8 @@ class Aftermath(Displayable):
             )
         else:
             yield Note(
-                "The fault may lie in an earlier line or cell. After the restart, `%%cudacheck` at the top of a "
-                "cell finds the line, and `%cudacheck --auto on` finds the cell."
+                "The fault may lie in an earlier line or cell. After the restart, `%%cudacheck` at the top "
+                "of a cell finds the line, and `%cudacheck --auto on` finds the cell."
             )
 
 

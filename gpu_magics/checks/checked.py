@@ -20,10 +20,10 @@ MOST_ERRORS = 20
 class checked:
     """`with checked():` waits for the GPU after each line, and raises a `CudaError` at the line at fault.
 
-    It finds kernel faults, and failed CUDA calls that a library did not raise. `nan` and `inf` also stop at the
-    line after which a device array that the code names newly holds NaN or infinity. `guard` puts guard bytes
-    round new CuPy arrays, and stops at a write into them. With `raises=False` the block runs on, and the
-    faults are in the `CheckReport` that `as` gives, which also says what could not be checked.
+    It finds kernel faults, and failed CUDA calls that a library did not raise. `nan` and `inf` also stop at
+    the line after which a device array that the code names newly holds NaN or infinity. `guard` puts guard
+    bytes round new CuPy arrays, and stops at a write into them. With `raises=False` the block runs on, and
+    the faults are in the `CheckReport` that `as` gives, which also says what could not be checked.
     """
 
     def __init__(

@@ -10,8 +10,8 @@ from gpu_magics.errors import BadType
 
 WIDTH = 512  # bytes on each side; it keeps the alignment that CuPy's pool gives
 LIMITS = (
-    f"Guards see writes within {WIDTH} bytes of a CuPy allocation. They do not see reads, longer jumps, a view "
-    "overrun into its own array, or other libraries' arrays: `--sanitize` sees more."
+    f"Guards see writes within {WIDTH} bytes of a CuPy allocation. They do not see reads, longer jumps, a "
+    "view overrun into its own array, or other libraries' arrays: `--sanitize` sees more."
 )
 _standing = ExitStack()
 

@@ -9,7 +9,7 @@ from gpu_magics.memory.search import Found, find_arrays
 
 
 class NamedArrays:
-    """`outermost` is the frame that opened the check. With `host`, NumPy's arrays stand in for device ones."""
+    """`outermost` is the frame that opened the check. With `host`, NumPy's arrays are the ones sought."""
 
     def __init__(self, outermost: FrameType | None, *, host: bool = False) -> None:
         self.complete = True

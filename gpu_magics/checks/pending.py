@@ -22,7 +22,7 @@ def speaks_of_cuda(message: str) -> bool:
 
 
 def why_nothing_to_check() -> str | None:
-    """The reason on a machine without a GPU. With a GPU that we cannot reach, silence would pass for health."""
+    """The reason where there is no GPU. With one that we cannot reach, silence would pass for health."""
     if reason := presence.why_no_gpu():
         return reason
     if not calls.bindings_installed():

@@ -47,7 +47,7 @@ def check_device(*, raises: bool = True) -> CheckReport:
 
 
 def debug_check(status: Any = None) -> None:
-    """Nothing until `set_debug(True)` or GPU_MAGICS_DEBUG=1; then `check(status)`, or else `check_device()`."""
+    """Nothing until `set_debug(True)` or GPU_MAGICS_DEBUG=1; then `check(status)` or `check_device()`."""
     if _debugging:
         if status is None:
             check_device()
@@ -84,7 +84,7 @@ def status_error(code: SupportsIndex, library: str | None) -> CudaError | None:
     error = with_memory(error_for(status.code, status.library))
     if library is None and statuses.library_of(code) is None:
         error.details.append(
-            f"{index(code)} was read as a status of the CUDA runtime; for another library's, name the library."
+            f"{index(code)} was read as a status of the CUDA runtime; if it is not, name its library."
         )
     return error
 

@@ -1,4 +1,4 @@
-"""CuPy streams that the user's variables hold. One can be capturing without being anybody's current stream."""
+"""CuPy streams in the user's variables. One can be capturing without being anybody's current stream."""
 
 import sys
 from collections.abc import Iterable

@@ -54,7 +54,7 @@ FLAGS.add_argument(
     const="cell",
     choices=(*_SWITCH, "cell"),
     metavar="on|off",
-    help="put guard bytes round CuPy arrays allocated in the cell, or from now on, and catch writes into them",
+    help="put guard bytes round CuPy arrays allocated in the cell, or from now on, to catch overruns",
 )
 FLAGS.add_argument(
     "--sanitize",

@@ -94,7 +94,7 @@ GALLERY = [
 ]
 # fmt: on
 
-_LAST_ERROR = "{name: getattr(__import__('sys').last_value, name, None) for name in ('name', 'line', 'kernel', 'fatal')}"
+_LAST_ERROR = "{a: getattr(__import__('sys').last_value, a) for a in ('name', 'line', 'kernel', 'fatal')}"
 _LAST_LINE = (
     "[line for frame, line in __import__('traceback').walk_tb(__import__('sys').last_traceback)"
     " if frame.f_globals is globals()][-1]"

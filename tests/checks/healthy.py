@@ -8,8 +8,9 @@ MODES = ["", "--nan --inf --guard"]
 
 _CELLS = {
     "training step": """
+        from torch import nn
         torch.manual_seed(0)
-        model = torch.nn.Sequential(torch.nn.Linear(64, 128), torch.nn.GELU(), torch.nn.Linear(128, 10)).cuda()
+        model = nn.Sequential(nn.Linear(64, 128), nn.GELU(), nn.Linear(128, 10)).cuda()
         optimizer = torch.optim.Adam(model.parameters())
         batch, labels = torch.randn(32, 64).cuda(), torch.arange(32).cuda() % 10
         for step in range(2):

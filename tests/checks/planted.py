@@ -67,8 +67,8 @@ CPP = """
 import ctypes, os
 lib = ctypes.CDLL(os.environ["FAULTY_LIBRARY"])
 lib.write_at.argtypes = [ctypes.c_longlong]
-for function in lib.launch, lib.write_at, lib.allocate_too_much, lib.copy_from_nowhere, lib.allocate_with_retry:
-    function.restype = None
+for name in "launch", "write_at", "allocate_too_much", "copy_from_nowhere", "allocate_with_retry":
+    getattr(lib, name).restype = None
 lib.launch(32)
 """
 

@@ -1,4 +1,4 @@
-"""`python -m tests.checks.record [FOLDER]`, on a GPU: keeps what compute-sanitizer says of the gallery's faults."""
+"""`python -m tests.checks.record [FOLDER]`, on a GPU: keeps compute-sanitizer's logs of the gallery."""
 
 import json
 import re
@@ -18,7 +18,8 @@ read_results = run.read_results
 def keeping(folder, *rest):
     global kept
     log = (folder / "log").read_text()
-    kept = {f.name: f.read_text() for f in folder.iterdir() if f.name in ("log", "events") or f.name in log and f.suffix}
+    files = [folder / "log", folder / "events", *(f for f in folder.glob("*.cu") if f.name in log)]
+    kept = {file.name: file.read_text() for file in files}
     return read_results(folder, *rest)
 run.read_results = keeping
 """

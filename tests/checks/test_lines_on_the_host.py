@@ -1,4 +1,4 @@
-"""Where `%%cudacheck` stops, and what runs afterwards. Without a GPU, --nan and --inf watch NumPy's arrays."""
+"""Where `%%cudacheck` stops, and what runs afterwards. Without a GPU, --nan watches NumPy's arrays."""
 
 import pytest
 
@@ -7,7 +7,7 @@ pytestmark = pytest.mark.no_gpu
 
 @pytest.fixture
 def host(kernel):
-    kernel.run("%reset -f\nimport sys, contextlib, numpy as np, gpu_magics as gm")
+    kernel.run("%reset -f\nimport sys, numpy as np, gpu_magics as gm\nfrom contextlib import ExitStack")
     kernel.run("np.seterr(all='ignore'); ran = []; x = np.arange(6.0).reshape(2, 3)")
     return kernel
 
@@ -30,7 +30,7 @@ def fault_in(kernel, body, flags="--nan"):
         ("def f(a):\n    return a + 1\ny = f(x) * np.nan\nran += [5]", 4, []),
         ("state = {'w': [x.copy()]}\nstate['w'][0][1] = np.nan\nran += [4]", 3, []),
         ("try:\n    y = x / x\nfinally:\n    ran += ['finally']\nran += [6]", 3, ["finally"]),
-        ("with contextlib.ExitStack() as s:\n    s.callback(ran.append, 'exit')\n    y = x / x\nran += [5]", 4, ["exit"]),
+        ("with ExitStack() as s:\n    s.callback(ran.append, 3)\n    y = x / x\nran += [5]", 4, [3]),
         ("try:\n    y = x / x\n    ran += [4]\nexcept Exception:\n    pass", 3, []),
         ("y = np.empty(3)\ny[:] = 0\ny /= y", 4, []),
         ("def g():\n    for i in 1, 0:\n        y = x * i / i\n        yield i\nran += list(g())", 4, []),
@@ -100,14 +100,19 @@ def test_the_python_form_raises_with_the_faults_line_last_in_its_traceback(host)
         try:
             work()
         except gm.CudaError as error:
-            lines = [entry.lineno for entry in traceback.extract_tb(error.__traceback__) if "gpu_magics" not in entry.filename]
+            entries = traceback.extract_tb(error.__traceback__)
+        lines = [entry.lineno for entry in entries if "gpu_magics" not in entry.filename]
     """)
     assert host.get("(lines, ran)") == ([7, 4], [])
 
 
 def test_a_report_holds_no_array(host):
-    host.run(
-        "import weakref\ndef work():\n    with gm.checked(nan=True, raises=False) as r:\n        y = x / x\n    return r, weakref.ref(y)"
-    )
+    host.run("""
+        import weakref
+        def work():
+            with gm.checked(nan=True, raises=False) as r:
+                y = x / x
+            return r, weakref.ref(y)
+    """)
     host.run("report, y = work()")
     assert host.get("(y() is None, report.error.name)") == (True, "NaN")

@@ -89,7 +89,8 @@ def test_a_gpu_without_the_extra_is_never_called_clean():
         from gpu_magics.cuda import presence
         from gpu_magics.cuda.driver import calls
         presence.why_no_gpu, calls.bindings_installed = lambda: None, lambda: False
-        for attempt in gm.check_device, gm.checked().__enter__, lambda: gm.set_guard(True), lambda: gm.sanitize("1"):
+        guard, sanitize = lambda: gm.set_guard(True), lambda: gm.sanitize("1")
+        for attempt in gm.check_device, gm.checked().__enter__, guard, sanitize:
             try:
                 attempt()
             except RuntimeError as error:

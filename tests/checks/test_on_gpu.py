@@ -56,7 +56,13 @@ def test_a_swallowed_launch_stops_the_cell_and_is_recoverable(gpu):
 
 
 def test_a_swallowed_call_in_a_fast_loop_has_its_own_line(gpu):
-    source = "%%cudacheck\nfor i in range(500):\n    lib.launch(32)\n    lib.launch(4096 if i == 400 else 32)\nafter = 1"
+    source = """
+        %%cudacheck
+        for i in range(500):
+            lib.launch(32)
+            lib.launch(4096 if i == 400 else 32)
+        after = 1
+    """
     assert failure(gpu, source)[0] == 4
     assert gpu.get("'after' in globals()") is False
 
@@ -149,7 +155,7 @@ def test_garbage_and_masks_are_no_nan_alarm(gpu):
         other = torch.empty(4096, device='cuda')
         was_garbage = bool(cp.isnan(fresh).any() and other.isnan().any())
         fresh[:] = 1
-        masked = torch.ones(4, 4, device='cuda').masked_fill(torch.ones(4, 4, device='cuda').triu(1) > 0, -torch.inf)
+        masked = torch.full((4, 4), -torch.inf, device='cuda').triu(1)
         weights = masked.softmax(-1)
     """)
     assert gpu.get("was_garbage")

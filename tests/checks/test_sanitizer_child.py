@@ -61,7 +61,8 @@ def test_a_ctypes_library_is_reopened_with_its_signatures(kernel):
     kernel.run("""
         import ctypes
         libm = ctypes.CDLL("libm.so.6")
-        libm.modf.argtypes, libm.modf.restype = [ctypes.c_double, ctypes.POINTER(ctypes.c_double)], ctypes.c_double
+        libm.modf.argtypes = [ctypes.c_double, ctypes.POINTER(ctypes.c_double)]
+        libm.modf.restype = ctypes.c_double
         cbrt = libm["cbrt"]; cbrt.argtypes, cbrt.restype = [ctypes.c_double], ctypes.c_double
         class Pair(ctypes.Structure):
             _fields_ = [("n", ctypes.c_int), ("values", ctypes.c_double * 2)]
@@ -71,6 +72,14 @@ def test_a_ctypes_library_is_reopened_with_its_signatures(kernel):
         "%%cudacheck --sanitize\nprint(libm.modf(2.5, pair.values), cbrt(8), pair.values[0], pair.n)"
     )
     assert reply.stdout == "0.5 2.0 2.0 3\n"
+
+
+def test_tensors_still_share_their_storage(kernel):
+    pytest.importorskip("torch")
+    kernel.run("import torch; whole = torch.arange(4).bfloat16(); part = whole[2:]")
+    assert (
+        kernel.run("%%cudacheck --sanitize\npart[0] = 9\nwhole.tolist()").stdout == "[0.0, 1.0, 9.0, 3.0]\n"
+    )
 
 
 def test_a_variable_that_cannot_be_sent_is_named_and_setup_can_make_it(kernel):

@@ -29,7 +29,7 @@ from gpu_magics.errors import BadType, BadValue, Unavailable
 
 MOST_SHOWN_BYTES = 100_000  # of the log, and of each of the child's two outputs
 _SEES = {
-    "memcheck": "It looks for bad addresses and failed calls; racecheck, initcheck and synccheck find others.",
+    "memcheck": "It looks for bad addresses and failed calls; see also racecheck, initcheck and synccheck.",
     "racecheck": "It looks at shared memory only, not at races in global memory.",
     "initcheck": "Copied variables count as initialised, so allocate in the code under test.",
     "synccheck": "It looks for barriers and warp calls that only some of their threads reach.",
@@ -46,11 +46,11 @@ def sanitize(
 ) -> CheckReport:
     """Run `code` in a child process under compute-sanitizer, and raise what it finds as a `CudaError`.
 
-    `code` is source, which sees the caller's variables, or a function without arguments. The child gets copies
-    of the variables and functions that it uses, so nothing changes here, and a fault loses no context. `tool`
-    is "memcheck", "racecheck", "initcheck" or "synccheck". `setup` is source that runs first, and makes what
-    cannot be copied. The child is ended after `timeout` seconds. With `raises=False` the findings are in the
-    report. Without a GPU the code is not run.
+    `code` is source, which sees the caller's variables, or a function without arguments. The child gets
+    copies of the variables and functions that it uses, so nothing changes here, and a fault loses no context.
+    `tool` is "memcheck", "racecheck", "initcheck" or "synccheck". `setup` is source that runs first, and
+    makes what cannot be copied. The child is ended after `timeout` seconds. With `raises=False` the findings
+    are in the report. Without a GPU the code is not run.
     """
     caller = sys._getframe(1)
     if not isinstance(setup, str) or not (isinstance(code, str) or callable(code)):

@@ -60,7 +60,7 @@ def wait_for_context(context: Context) -> None:
 
 
 def known_fault(context: Context) -> int:
-    """The status of a fault that has already surfaced in `context`, or 0. Neither waits nor disturbs a capture."""
+    """The status of a fault that has surfaced in `context`, or 0. Neither waits nor disturbs a capture."""
     with context:
         status = int(api().cuStreamIsCapturing(_LEGACY_STREAM)[0])
     return 0 if status == _CAPTURE_ELSEWHERE else status
