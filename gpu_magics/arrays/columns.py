@@ -2,6 +2,8 @@
 
 import dataclasses
 from collections.abc import Hashable, Iterable, Iterator, Mapping
+from itertools import product
+from math import prod
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +16,7 @@ Array = TypeVar("Array", Dense, NDArray[Any])
 Value = TypeVar("Value")
 
 MAX_DEPTH = 16  # of dicts within dicts
+MAX_COLUMNS = 20_000  # that one member's further axes may become
 
 
 def members(x: Any) -> Mapping[Any, object] | None:
@@ -36,7 +39,7 @@ def leaves(held: Mapping[Any, object]) -> dict[Hashable, object]:
             deeper = members(value)
             yield from [(name, value)] if deeper is None else walk(deeper, f"{name}.", depth + 1)
 
-    return _distinct(walk(held, "", 1))
+    return distinct(walk(held, "", 1))
 
 
 def member_arrays(held: Mapping[Any, object]) -> dict[Hashable, Dense]:
@@ -79,8 +82,13 @@ def flat_columns(arrays: Mapping[Hashable, Array], ndim: int) -> dict[Hashable, 
     """Views with `ndim` axes at most and no fields, named like "pos.x" and "v[0]". "" names no parent."""
 
     def split(name: Hashable, array: Array) -> Iterator[tuple[Hashable, Array]]:
-        if len(array.shape) > ndim:
-            for index in np.ndindex(array.shape[ndim:]):
+        if further := array.shape[ndim:]:
+            if prod(further) > MAX_COLUMNS:
+                raise BadValue(
+                    f"{name!r} would become {prod(further):,} columns, and the limit is {MAX_COLUMNS:,}; "
+                    "pass it on its own"
+                )
+            for index in product(*map(range, further)):
                 label = f"{name}[{','.join(map(str, index))}]"
                 yield from split(label, _pick(array, (*[slice(None)] * ndim, *index)))
         elif array.dtype.names:
@@ -89,14 +97,14 @@ def flat_columns(arrays: Mapping[Hashable, Array], ndim: int) -> dict[Hashable, 
         else:
             yield name, array
 
-    return _distinct(column for name, array in arrays.items() for column in split(name, array))
+    return distinct(column for name, array in arrays.items() for column in split(name, array))
 
 
 def _pick(array: Array, key: tuple[int | slice, ...]) -> Array:
     return array[key] if isinstance(array, Dense) else array[(*key, ...)]
 
 
-def _distinct(pairs: Iterable[tuple[Hashable, Value]]) -> dict[Hashable, Value]:
+def distinct(pairs: Iterable[tuple[Hashable, Value]]) -> dict[Hashable, Value]:
     named: dict[Hashable, Value] = {}
     for name, value in pairs:
         if name in named:

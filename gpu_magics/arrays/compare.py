@@ -154,7 +154,7 @@ def _rank(difference: Any) -> Any:
 
 
 def _worst_frame(worst: list[_Mismatch], left: Dense, right: Dense) -> pd.DataFrame:
-    dtypes = (frame_dtype(left.dtype), frame_dtype(right.dtype), float, float)
+    dtypes = (frame_dtype(left.dtype), frame_dtype(right.dtype), np.dtype(float), np.dtype(float))
     columns = {
         name: np.array([getattr(each, name) for each in worst], dtype)
         for name, dtype in zip(_Mismatch._fields[1:], dtypes, strict=True)

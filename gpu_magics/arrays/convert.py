@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpu_magics.arrays import dense, frames
-from gpu_magics.arrays.columns import flat_columns, member_arrays, members, row_shape
+from gpu_magics.arrays.columns import distinct, flat_columns, member_arrays, members, row_shape
 from gpu_magics.arrays.dense import Dense
 from gpu_magics.arrays.host_memory import require_room
 from gpu_magics.display.units import counted
@@ -23,10 +23,10 @@ def to_numpy(x: object) -> NDArray[Any]:
     `__cuda_array_interface__` or DLPack. Types that NumPy lacks, such as bfloat16, become float32.
     A dict or dataclass of arrays, a frame of mixed types and a sparse array's entries become a record array.
     """
-    found = dense.read(x)
+    found: Dense | pd.DataFrame | Mapping[Any, object] | None = dense.read(x)
     if isinstance(found, pd.DataFrame):
         whole = dense.frame_as_dense(found, np.ndim(x))  # type: ignore[arg-type]
-        found = whole or {name: dense.column_values(column) for name, column in found.items()}  # type: ignore[misc]
+        found = whole or distinct((name, dense.column_values(column)) for name, column in found.items())
     if isinstance(found, Dense):
         return found.to_host()
     arrays, rows = _records(x, found)
@@ -59,7 +59,7 @@ def to_frame(x: object, *, columns: Iterable[Hashable] | None = None) -> pd.Data
     if isinstance(found, pd.DataFrame):
         frame, labels = found, _labels(columns, found.shape[1])
     else:
-        arrays, rows = ({"": found}, found.shape) if isinstance(found, Dense) else _records(x, found)
+        arrays, rows = _records(x, found)
         labels = _labels(columns, len(flat_columns(arrays, len(rows))))
         dtypes = {name: frames.frame_dtype(array.dtype) for name, array in arrays.items()}
         require_room(sum(array.size * dtypes[name].itemsize for name, array in arrays.items()))
@@ -71,9 +71,11 @@ def to_frame(x: object, *, columns: Iterable[Hashable] | None = None) -> pd.Data
 
 
 def _records(
-    x: object, entries: Mapping[Any, object] | None
+    x: object, found: Dense | Mapping[Any, object] | None
 ) -> tuple[dict[Hashable, Dense], tuple[int, ...]]:
-    held = members(x) if entries is None else entries
+    if isinstance(found, Dense):
+        return {"": found}, found.shape
+    held = members(x) if found is None else found
     if held is None:
         raise dense.not_an_array(x)
     arrays = member_arrays(held)

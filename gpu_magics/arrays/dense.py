@@ -157,6 +157,6 @@ def not_an_array(x: object, what: str = "") -> BadType:
     advice = (
         "stack it into one array, or name its arrays in a dict"
         if isinstance(x, (list, tuple))
-        else "pass one of CuPy, PyTorch, JAX, Numba, cuDF or NumPy, or with DLPack or the CUDA array interface"
+        else "pass one of CuPy, PyTorch, JAX, Numba, cuDF or NumPy, or with DLPack or the CUDA interface"
     )
     return BadType(f"{what or 'this'} is {kind}, not an array; {advice}")

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gpu_magics.arrays import dense, reductions
-from gpu_magics.arrays.columns import flat_columns, member_arrays, members
+from gpu_magics.arrays.columns import distinct, flat_columns, member_arrays, members
 from gpu_magics.arrays.dense import Dense, LibraryDense
 from gpu_magics.arrays.summary import Summary
 from gpu_magics.errors import BadType
@@ -21,7 +21,7 @@ def _significant_digits() -> Any:
     return pd.option_context("display.float_format", "{:.9g}".format)
 
 
-class _Series(pd.Series):  # type: ignore[type-arg]
+class _Series(pd.Series):
     def __repr__(self) -> str:
         with _significant_digits():
             return super().__repr__()
@@ -53,7 +53,7 @@ def describe(x: object) -> Any:
         return _series(reductions.summarise(found), found.dtype)
     columns: Mapping[Hashable, Dense]
     if isinstance(found, pd.DataFrame):
-        columns = {name: present_values(column) for name, column in found.items()}
+        columns = distinct((name, present_values(column)) for name, column in found.items())
     elif found is not None:
         columns = flat_columns({"": found}, len(found.shape))
     elif (held := members(x)) is not None:

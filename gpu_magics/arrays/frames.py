@@ -20,8 +20,10 @@ def frame_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """The same values in a type that works in pandas: float16 and foreign byte orders break `groupby`."""
     if dtype.names:
         return np.dtype([(name, frame_dtype(dtype[name].base), dtype[name].shape) for name in dtype.names])
-    if dtype.kind in "mM" and np.datetime_data(dtype)[0] in ("ps", "fs", "as", *"YM" * (dtype.kind == "m")):
-        raise BadType(f"pandas cannot hold {dtype} exactly; view it as int64, or use to_numpy")
+    if dtype.kind in "mM":
+        unit, multiple = np.datetime_data(dtype)
+        if multiple > 1 or unit in ("ps", "fs", "as") or (dtype.kind == "m" and unit in ("Y", "M")):
+            raise BadType(f"pandas cannot hold {dtype} exactly; view it as int64, or use to_numpy")
     if dtype.kind == "f" and dtype.itemsize == 2:
         return np.dtype(np.float32)
     return dtype if dtype.isnative else dtype.newbyteorder()

@@ -22,7 +22,7 @@ def _values(array: Dense, block: Block) -> NDArray[Any]:
 def _above(values: NDArray[Any], low: float, scale: float) -> NDArray[np.float64]:
     if values.dtype.kind == "f":
         return values * scale - low * scale
-    return (values.view(np.uint64) - np.uint64(int(low) % 2**64)).astype(np.float64)
+    return np.asarray(values.view(np.uint64) - np.uint64(int(low) % 2**64), np.float64)
 
 
 def moments(array: Dense, scale: float) -> Moments:

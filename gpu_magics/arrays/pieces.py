@@ -28,7 +28,7 @@ def pieces(buffer: DeviceBuffer, out: NDArray[Any], limit: int) -> Iterator[Piec
     """Pieces that fill `out`, each of `limit` bytes at most unless one element is larger."""
     # Turn source and target alike until the source runs forwards, slowest axis first.
     order = memory_order(buffer.strides)
-    turns = [slice(None, None, -1 if buffer.strides[axis] < 0 else 1) for axis in order]
+    turns: list[Any] = [slice(None, None, -1 if buffer.strides[axis] < 0 else 1) for axis in order]
     out = out.transpose(order)[(*turns, ...)].squeeze()
     strides = [abs(buffer.strides[axis]) for axis in order if buffer.shape[axis] != 1]
     address = byte_range(buffer)[0]

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gpu_magics.arrays import dense, reductions
-from gpu_magics.arrays.columns import flat_columns, member_arrays, members, row_shape
+from gpu_magics.arrays.columns import distinct, flat_columns, member_arrays, members, row_shape
 from gpu_magics.arrays.dense import Dense, LibraryDense
 from gpu_magics.errors import BadValue
 
@@ -50,7 +50,8 @@ class Sheet:
             rows = found.shape
         elif found is not None:
             self.frame = pd.DataFrame(found, copy=False)
-            arrays, rows = {name: _shown(column) for name, column in self.frame.items()}, (len(self.frame),)
+            arrays = distinct((name, _shown(column)) for name, column in self.frame.items())
+            rows = (len(self.frame),)
         elif (held := members(x)) is not None:
             arrays = member_arrays(held)
             rows = row_shape(arrays)

@@ -75,7 +75,7 @@ def narrow_float_values(code: int) -> NDArray[np.float32]:
         values = np.concatenate([values, -values])
     if form.special == "minus zero":
         values[len(magnitudes)] = np.nan
-    return values.astype(np.float32)
+    return np.asarray(values, np.float32)
 
 
 def _element(tensor: _Tensor) -> tuple[np.dtype[Any], NDArray[Any] | None]:

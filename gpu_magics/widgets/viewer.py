@@ -68,7 +68,7 @@ class ArrayView(NotebookWidget):
         return self._find("NaN")
 
     def refresh(self) -> "ArrayView":
-        """Take the statistics and pictures again, after the array has changed. A page is always read afresh."""
+        """Take the statistics and pictures again, after the array has changed."""
         x = self._array()
         sheet = Sheet(x)
         self._survey(x, sheet, self._cursor if sheet.shape == self._shape else sheet.start())

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gpu_magics import to_frame, to_numpy
+import gpu_magics
+from gpu_magics import describe, to_frame, to_numpy
 from gpu_magics.arrays import host_memory, transfer
 from gpu_magics.cuda.driver import copies
 from tests.arrays.samples import NESTED, NUMBERS, OTHERS, PACKED, ByDLPack, random_bits, same_bits, views
@@ -131,6 +132,12 @@ def test_dicts_dataclasses_and_named_tuples_have_a_column_for_each_member(place)
     assert records["pos"].tolist() == [[1, 2], [3, 4]]
 
 
+@pytest.mark.parametrize("look", [to_numpy, describe, gpu_magics.view])
+def test_columns_of_one_name_are_never_merged(look):
+    with pytest.raises(ValueError, match="two columns would be called 'a'"):
+        look(pd.DataFrame([[1, 0.5]], columns=["a", "a"]))
+
+
 def test_frames_and_series_are_copied():
     frame = pd.DataFrame({"id": [2**53 + 1, 2], "x": [0.5, 1.5]}, index=["a", "b"])
     copy = to_frame(frame)
@@ -169,6 +176,7 @@ def holding_itself():
         (holding_itself(), ValueError, "hold itself"),
         (np.ma.array([1, 2], mask=[0, 1]), ValueError, "masked"),
         (np.zeros(2, "M8[ps]"), TypeError, "cannot hold"),
+        (np.zeros(2, "m8[10s]"), TypeError, "cannot hold"),
         (np.broadcast_to(np.float32(1), (2**25, 2**25)), MemoryError, "needs 4.00 PiB and the host has"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -182,7 +190,9 @@ def test_what_cannot_be_converted_is_refused_in_one_line(x, error, words):
 def test_a_refusal_comes_before_any_copy(stand_in):
     with pytest.raises(ValueError, match=r"2 names for 3 columns"):
         to_frame(stand_in(np.ones((2, 3))), columns=["a", "b"])
-    with pytest.raises(MemoryError):
+    with pytest.raises(MemoryError, match="a host copy needs"):
+        to_frame({"a": stand_in(np.ones(())), "b": stand_in(np.broadcast_to(1.0, 2**45))})
+    with pytest.raises(ValueError, match="the limit is 20,000"):
         to_frame({"a": stand_in(np.ones(1)), "b": stand_in(np.broadcast_to(1.0, (1, 4, 2**45)))})
     assert stand_in.reads == []
 
