@@ -87,7 +87,7 @@ class DeviceVec(Exported):
         return out
 
     def free(self) -> None:
-        """Wait for queued work, as cudaFree does, and give the memory back to CuPy's pool. The size becomes 0."""
+        """Wait for queued work, as cudaFree does, and return the memory to CuPy's pool. The size is 0."""
         self._resize(0)
 
     def __repr__(self) -> str:

@@ -84,8 +84,8 @@ def _separator(lines: dict[int, str], usual: str, decimal: str | None) -> str:
             for number, line in lines.items():
                 if "," in line and (usual != "," or _LEADING_ZERO.search(line) or line.endswith("\t")):
                     raise BadValue(
-                        f'line {number}: {line.strip()!r} may be one number or two; pass decimal="," for one, '
-                        'or decimal="." for two'
+                        f"line {number}: {line.strip()!r} may be one number or two; "
+                        'pass decimal="," for one, or decimal="." for two'
                     )
         return ","
     if any(" " in line.strip() for line in bare):
