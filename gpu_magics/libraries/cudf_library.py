@@ -23,11 +23,11 @@ def _allocations(frame: object) -> tuple[Allocation, ...]:
         if id(held) in seen or issubclass(kind, type):
             continue
         seen.add(id(held))
-        if kind in (dict, list, tuple) or kind.__module__.partition(".")[0] in _PACKAGES:
+        if kind in (dict, list, tuple) or str(kind.__module__).partition(".")[0] in _PACKAGES:
             pending += gc.get_referents(held)
         elif library := library_of(kind):
             found.update(dict.fromkeys(library.facts(held).allocations))
-    return tuple(found)
+    return tuple(allocation for allocation in found if allocation.device is not None)
 
 
 def _exact(column: Any) -> Any:

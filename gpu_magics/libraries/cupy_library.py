@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from gpu_magics.cuda.driver import async_pool
 from gpu_magics.cuda.driver.contexts import Context, primary_contexts
 from gpu_magics.cuda.error import CudaError
+from gpu_magics.libraries import library_of
 from gpu_magics.libraries.base import Allocation, ArrayFacts, DeviceBuffer, Level, Library, PeakMeter, Pool
 from gpu_magics.libraries.numpy_library import decodable, dtype_name, widened
 from gpu_magics.libraries.peaks import CounterMeter, Counters, SharedCounter
@@ -181,6 +182,14 @@ def _parts(array: Any) -> list[Any]:
 _data, _shape, _dtype = (getattr(cupy.ndarray, name).__get__ for name in ("data", "shape", "dtype"))
 
 
+def _allocations(array: Any) -> tuple[Allocation, ...]:
+    block = _data(array).mem
+    if type(block) is memory.UnownedMemory and (lender := library_of(type(block._owner))):
+        return lender.facts(block._owner).allocations  # such as RMM's buffer, which its pool counts
+    address, size = block.ptr, block.size
+    return (Allocation(block.device_id, address, size, _pools.name_of(block)),) if address and size else ()
+
+
 class CuPy(Library):
     name = "CuPy"
 
@@ -190,11 +199,7 @@ class CuPy(Library):
 
     def facts(self, array: Any) -> ArrayFacts:
         parts = _parts(array)
-        allocations = tuple(
-            Allocation(block.device_id, block.ptr, block.size, _pools.name_of(block))
-            for part in parts
-            if (block := _data(part).mem).ptr and block.size
-        )
+        allocations = sum(map(_allocations, parts), ())
         if parts and parts[0] is array:
             return ArrayFacts(_shape(array), dtype_name(_dtype(array)), allocations)
         stored = object.__getattribute__(array, "__dict__")

@@ -144,6 +144,8 @@ class _Graph:
         if id(kind) not in self._plans:
             try:
                 library, ways = libraries.library_of(kind), openers(kind, self._libraries)
+                if library and not issubclass(kind, library.container_types()):
+                    ways = []  # `facts` covers an array's own insides
             except TypeError:  # abstract base classes cannot judge a class that has no hash
                 library, ways = None, openers(kind, ())
             self._plans[id(kind)] = (library, ways) if library or ways else None

@@ -39,10 +39,11 @@ class track_memory:
             cleanup.callback(self._gauge.close)
             self._tally = Tally(self._gauge.read())
             self._line: tuple[str, int] | None = None
+            self._following = cleanup.enter_context(ExitStack())
             if self._by_line:
                 caller = notebook.current().user_frame(sys._getframe())
                 self._opening = caller and (caller.f_code.co_filename, caller.f_lineno)
-                cleanup.enter_context(follow_lines(self._on_move))
+                self._following.enter_context(follow_lines(self._on_move))
             self._cleanup = cleanup.pop_all()
         return self._usage
 
@@ -51,6 +52,7 @@ class track_memory:
         cleanup, self._cleanup = self._cleanup, None
         try:
             with cleanup:
+                self._following.close()  # a library in a checkout of the user's would be followed as we read it
                 self._tally.add(self._gauge.read(), self._line)
             self._tally.fill(self._usage, self._gauge.ledgers, by_line=self._by_line)
         except Exception:

@@ -1,0 +1,108 @@
+"""Peaks, against stand-in allocators whose true peaks are known."""
+
+import threading
+
+import pytest
+
+from gpu_magics import libraries, track_memory
+from gpu_magics.libraries.base import Library, Pool
+from gpu_magics.libraries.peaks import CounterMeter, Counters, SharedCounter
+from tests.memory.machine import GIB, card
+
+
+class Allocator(Library):
+    """It caches all that it frees, and keeps one peak counter."""
+
+    def __init__(self, name):
+        self.name = name
+        self.in_use = self.peak = self.taken = self.allocated = 0
+        self._counter = SharedCounter(self._read)
+
+    def change(self, *steps):
+        for step in steps:
+            self.in_use += step * GIB
+            self.allocated += max(step, 0) * GIB
+            self.peak, self.taken = max(self.peak, self.in_use), max(self.taken, self.in_use)
+
+    def _read(self, reset):
+        counters = Counters(self.in_use, self.peak, self.allocated)
+        self.peak = self.in_use if reset else self.peak
+        return {0: counters}
+
+    def pools(self, contexts):
+        return [Pool(0, self.name, self.in_use, self.taken - self.in_use)]
+
+    def peak_meter(self, *, may_reset):
+        return CounterMeter(self._counter, reset=may_reset)
+
+
+@pytest.fixture
+def pools(machine, monkeypatch):
+    """Two libraries, on a GPU that has 10 GiB free when the block ends."""
+    machine.has(card(total=80 * GIB, used=70 * GIB, processes={}))
+    machine.start_cuda("GPU-aaaa")
+    both = [Allocator("PyTorch"), Allocator("CuPy")]
+    monkeypatch.setattr(libraries, "imported", lambda: both)
+    return both
+
+
+def figures(usage):
+    return [count / GIB for count in (usage.start, usage.delta, usage.peak, usage.peak_increase)], usage.exact
+
+
+def test_blocks_nest_below_an_earlier_peak(pools):
+    torch, other = pools
+    torch.change(9, -8)
+    other.change(5, -5)
+    with track_memory() as outer:
+        torch.change(4, -4)
+        with track_memory() as inner:
+            torch.change(2, -1)
+    assert figures(outer) == ([1, 1, 5, 4], True)
+    assert figures(inner) == ([1, 1, 3, 2], True)
+    assert outer.headroom == (10 + 9 - 5) * GIB  # its own cache is room, and the other library's is not
+    assert repr(outer).startswith("GPU memory in use: +1.00 GiB, peak +4.00 GiB.")
+
+
+def test_without_a_reset_a_lower_peak_is_only_sampled(pools):
+    torch, _ = pools
+    torch.change(9, -9)
+    with track_memory(reset_peak=False) as usage:
+        torch.change(4, -3)
+    assert not usage.exact
+    assert "peak at least +" in repr(usage)
+    assert "The peak of PyTorch was only sampled" in repr(usage)
+    assert torch.peak == 9 * GIB
+
+
+def test_two_libraries_give_a_bound(pools):
+    with track_memory() as whole:
+        pools[0].change(4, -4)
+        pools[1].change(3, -3)
+    assert figures(whole) == ([0, 0, 7, 7], False)
+    assert "peak at most +7.00 GiB" in repr(whole)
+
+
+def test_lines_tell_two_libraries_apart(pools):
+    with track_memory(lines=True) as usage:
+        pools[0].change(4, -4)
+        for _ in range(2):
+            pools[1].change(2, -1)
+    assert figures(usage) == ([0, 2, 4, 4], True)
+    assert usage.lines.delta.sum() == usage.delta
+
+
+def test_a_block_that_raises_is_measured_and_leaves_no_thread(pools):
+    def fail():
+        pools[0].change(3, -3)
+        raise KeyError
+
+    with pytest.raises(KeyError), track_memory() as usage:
+        fail()
+    assert usage.peak_increase == 3 * GIB
+    assert "gpu_magics-peak" not in [thread.name for thread in threading.enumerate()]
+
+
+def test_figures_are_refused_until_the_block_ends(pools):
+    with track_memory() as usage, pytest.raises(RuntimeError, match="once its block has ended"):
+        print(usage.peak)
