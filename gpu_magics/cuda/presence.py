@@ -30,5 +30,6 @@ def why_no_cuda(feature: str) -> str | None:
 
 
 def require_cuda(feature: str) -> None:
-    if reason := why_no_cuda(feature):
+    """Refuse device work that cannot succeed. Without NVML, only trying will tell."""
+    if (reason := why_no_cuda(feature)) and not devices.only_cuda_can_tell():
         raise Unavailable(reason if reason.startswith(feature) else f"{feature} needs a GPU. {reason}")
