@@ -31,16 +31,18 @@ def device_info(device: int | None = None) -> DeviceInfo:
     """Every visible device, or one, and which features work here. It starts no CUDA."""
     chosen = devices.visible() if device is None else [devices.device(device)]
     cuda = nvml.cuda_version() or (calls.version() if calls.started() else None)
-    doubts = [devices.numbering_doubt()] if chosen else []
+    notes = [devices.numbering_doubt()] if chosen else []
     if any(each.gpu is not None for each in chosen) and not calls.started():
-        doubts.append("CUDA has not started here, so these figures are NVML's, which has no L2 size.")
+        notes.append("The figures are NVML's until CUDA starts, and NVML has no L2 size.")
+    if chosen and not calls.bindings_installed():
+        notes.append("Without the extra, PyTorch and JAX arrays still convert, by their own slower copy.")
     return DeviceInfo(
         specs=tuple(map(specs_of, chosen)),
         driver=nvml.driver_version(),
         cuda=None if cuda is None else f"{cuda // 1000}.{cuda % 1000 // 10}",
         no_gpu=presence.why_no_gpu(),
         support=tuple(Feature(name, reason is None, reason) for name, reason in _obstacles().items()),
-        notes=tuple(filter(None, doubts)),
+        notes=tuple(filter(None, notes)),
     )
 
 
@@ -50,17 +52,18 @@ def _obstacles() -> dict[str, str | None]:
     no_extra = f"This {presence.needs_extra()}."
     no_driver_calls = no_gpu or (None if calls.bindings_installed() else no_extra)
     no_cupy = no_driver_calls or (None if find_spec("cupy") else no_extra)
+    no_kernels = no_cupy or why_no_compiler()
+    no_dask = None if find_spec("distributed") else f"This {presence.needs_extra('dask')}."
     return {
-        "%gpumem, --live": no_gpu or no_nvml,
+        "%gpumem": no_gpu or no_nvml,
+        "%gpumem --cluster": no_dask,
         "%%cudatime": no_driver_calls,
+        "%%cudatime --profile": no_driver_calls or why_no_trace(),
         "%cudacheck": no_driver_calls,
-        "fast to_frame, from_pointer": no_driver_calls,
-        "DeviceVec, pinned_array": no_cupy,
-        "%gpuview, describe, compare": no_cupy or why_no_compiler(),
-        "--profile": no_driver_calls or why_no_trace(),
-        "--sanitize": no_driver_calls or why_no_sanitizer(),
-        "--cluster": no_gpu
-        or (None if find_spec("distributed") else f"This {presence.needs_extra('dask')}."),
+        "%%cudacheck --sanitize": no_driver_calls or why_no_sanitizer(),
+        **dict.fromkeys(("%gpuview", "describe", "compare"), no_kernels),
+        **dict.fromkeys(("to_frame", "from_pointer"), no_driver_calls),
+        **dict.fromkeys(("DeviceVec", "pinned_array"), no_cupy),
     }
 
 
@@ -117,12 +120,14 @@ class DeviceInfo(Displayable):
         by_obstacle: dict[str | None, list[str]] = {}
         for each in self.support:
             by_obstacle.setdefault(each.reason, []).append(f"`{each.feature}`")
-        if working := by_obstacle.pop(None, None):
-            yield Note(
-                f"{'Works' if by_obstacle else 'Everything works'} here: {', '.join(working)}.", "good"
-            )
+        working = by_obstacle.pop(None, None)
+        if not by_obstacle:
+            yield Note("Every feature works here.", "good")
+        elif working:
+            yield Note(f"Works here: {', '.join(working)}.", "good")
         for reason, features in by_obstacle.items():
             yield Note(f"Not here: {', '.join(features)}. {reason}", "warning")
+        yield from map(Note, self.notes)
 
     def _device_blocks(self) -> Iterator[Block]:
         names = [each.name for each in self.specs]
@@ -141,7 +146,6 @@ class DeviceInfo(Displayable):
             rows.append([title, *(units.UNKNOWN if figure is None else read(figure) for figure in figures)])
         titles = [f"Device{'s' * (len(numbers) > 1)} {', '.join(numbers)}" for numbers in alike.values()]
         yield Table([Column(""), *(Column(title, "number") for title in titles)], rows)
-        yield from map(Note, self.notes)
         if any(None in each[:-1] for each in alike):
             yield Note(
                 "A figure is unknown where the driver does not report it, or the architecture is new to us."

@@ -26,7 +26,7 @@ def address_of(pointer: Any, what: str = "an address") -> int:
 def restype_hint(address: int) -> str:
     """Unless told otherwise, ctypes cuts a function's result down to an int."""
     cut = address and -(2**31) <= address < 2**31
-    return "; if a C function returned it, set its restype to ctypes.c_void_p" if cut else ""
+    return ". If a C function returned it, set its restype to ctypes.c_void_p" if cut else ""
 
 
 def integers(values: Any, what: str) -> tuple[int, ...]:

@@ -88,13 +88,14 @@ class Exported(OwnArray):
 
 
 def _interface(buffer: DeviceBuffer) -> dict[str, Any]:
+    empty = not prod(buffer.shape)  # CuPy would count bytes from the strides, and refuse the null pointer
     described = {"descr": buffer.dtype.descr} if buffer.dtype.names else {}
     return {
         "version": 3,
         "shape": buffer.shape,
-        "strides": buffer.strides,
+        "strides": None if empty else buffer.strides,
         "typestr": buffer.dtype.str,
-        "data": (buffer.address if prod(buffer.shape) else 0, False),
+        "data": (0 if empty else buffer.address, False),
         **described,
     }
 

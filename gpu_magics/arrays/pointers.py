@@ -35,9 +35,15 @@ def from_pointer(address: Any, shape: Any, dtype: Any, *, strides: Any = None) -
     start, nbytes = byte_range(layout)
     if not layout.address:
         raise BadValue("the pointer is null")
-    if hint := restype_hint(layout.address):
-        raise BadValue(f"{layout.address:#x} is not CUDA memory{hint}")
-    region = locate(start, nbytes)
+    try:
+        region = locate(start, nbytes)
+    except BadValue as error:
+        raise BadValue(f"{error}{restype_hint(layout.address)}") from None
+    if region.mapped_elsewhere:
+        raise BadValue(
+            f"the device has another address for the pinned memory at {layout.address:#x}; "
+            "pass the one from cudaHostGetDevicePointer"
+        )
     seen = Allocation(None if region.kind == "pinned" else region.device, start, nbytes)
     return PointerView(layout._replace(device=region.device), region, (seen,))
 

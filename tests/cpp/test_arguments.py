@@ -8,6 +8,7 @@ import pytest
 import gpu_magics as gm
 from gpu_magics.arrays.c_types import dtype_of
 from gpu_magics.arrays.elements import host_elements
+from gpu_magics.cuda.driver import calls, pointers
 from tests.cpp.building import Settings
 
 
@@ -85,6 +86,15 @@ def test_strides_are_bytes_and_one_for_each_axis():
         gm.from_pointer(4096, (2, 128), "float", strides=(128, 1))
     with pytest.raises(ValueError, match="a stride for each axis"):
         gm.from_pointer(4096, (2, 128), "float", strides=512)
+
+
+def test_pinned_memory_that_a_kernel_would_fault_on(monkeypatch):
+    monkeypatch.setattr(calls, "bindings_installed", lambda: True)
+    monkeypatch.setattr(calls, "started", lambda: True)
+    elsewhere = pointers.Region("pinned", 0, 1, 2**40, 2**40 + 16, mapped_elsewhere=True)
+    monkeypatch.setattr(pointers, "region_at", lambda address: elsewhere)
+    with pytest.raises(ValueError, match="cudaHostGetDevicePointer"):
+        gm.from_pointer(2**40, 4, "float")
 
 
 @pytest.mark.parametrize("address", [None, 64, 2**63])

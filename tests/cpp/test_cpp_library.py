@@ -83,7 +83,7 @@ def test_wrong_addresses_and_lengths_leave_the_context_alive(tracker):
         (lambda: gm.from_pointer(heights.ptr, 2, "float", strides=-(2**62)), "not CUDA memory"),
         (lambda: gm.from_pointer(on_host.ctypes.data, 6, "float"), "host address"),
         (lambda: gm.from_pointer(None, 6, "float"), "null"),
-        (lambda: gm.from_pointer(heights.ptr % 2**31 + 256, 6, "float"), "restype"),
+        (lambda: gm.from_pointer(4096, 6, "float"), "restype"),
         (lambda: gm.from_device_vec(heights.ptr, "float"), "is a device address"),
         (lambda: gm.from_device_vec(tracker.heights_vec(), "float2"), "has size 6 and data"),
     ]:
@@ -115,6 +115,18 @@ def test_memory_of_every_allocator():
     pinned[:] = 1, 2, 3
     view = gm.from_pointer(pinned.ctypes.data, 3, "double")
     assert (values(view), values(view[::2]), gm.describe(view)["mean"]) == ([1, 2, 3], [1, 3], 2)
+
+
+def test_registered_host_memory():
+    import cupy
+
+    host = np.arange(4.0)
+    cupy.cuda.runtime.hostRegister(host.ctypes.data, host.nbytes, 0)
+    try:
+        address = cupy.cuda.runtime.pointerGetAttributes(host.ctypes.data).devicePointer
+        assert gm.describe(gm.from_pointer(address, 4, "double"))["max"] == 3
+    finally:
+        cupy.cuda.runtime.hostUnregister(host.ctypes.data)
 
 
 def test_memory_that_is_mapped_piece_by_piece():
@@ -153,7 +165,8 @@ def test_the_memory_report_names_views_and_vectors(tracker):
     namespace = {"points": view, "xs": view["x"], "vec": gm.DeviceVec.empty(1024, "double")}
     variables = gm.memory_report(namespace=namespace).variables
     assert sorted(variables["bytes"]) == [72, 8192]
-    assert variables.set_index("name").loc["vec", "dtype"] == "float64"
+    vec = variables.set_index("name").loc["vec"]
+    assert (vec["dtype"], list(vec["aliases"])) == ("float64", [])
 
 
 def test_records_are_taken_in_the_middle_of_a_pipeline(tracker):

@@ -76,7 +76,7 @@ def test_each_missing_extra_is_named_once_with_its_command(machine, monkeypatch)
     monkeypatch.setattr(calls, "bindings_installed", lambda: False)
     monkeypatch.setattr(info, "find_spec", lambda name: None)
     found = device_info()
-    assert found.features.query("works")["feature"].tolist() == ["%gpumem, --live"]
+    assert found.features.query("works")["feature"].tolist() == ["%gpumem"]
     assert [repr(found).count(f'pip install ".[{extra}]"') for extra in ("cu12", "dask")] == [1, 1]
 
 
@@ -89,8 +89,8 @@ def test_cupy_without_its_compiler(machine, monkeypatch):
     monkeypatch.setattr(pathfinder, "load_nvidia_dynamic_lib", load)
     monkeypatch.setattr(info, "why_no_trace", lambda: None)
     reasons = {each.feature: each.reason for each in device_info().support}
-    assert reasons["DeviceVec, pinned_array"] is None
-    assert 'pip install "cupy-cuda12x[ctk]"' in reasons["%gpuview, describe, compare"]
+    assert reasons["DeviceVec"] is None
+    assert 'pip install "cupy-cuda12x[ctk]"' in reasons["describe"]
 
 
 @pytest.mark.no_gpu

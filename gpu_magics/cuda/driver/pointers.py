@@ -1,14 +1,23 @@
 """What lies at an address. Asking reads none of it, so a wrong address cannot fault."""
 
 from contextlib import nullcontext
-from typing import Literal, NamedTuple
+from functools import cache
+from typing import Any, Literal, NamedTuple
 
 from gpu_magics.cuda.driver import contexts
 from gpu_magics.cuda.driver.calls import api, call, started
 from gpu_magics.errors import BadValue
 
 _HOST_MEMORY = 1
-_ATTRIBUTES = ("MEMORY_TYPE", "IS_MANAGED", "DEVICE_ORDINAL", "BUFFER_ID", "RANGE_START_ADDR", "RANGE_SIZE")
+_ATTRIBUTES = (
+    "MEMORY_TYPE",
+    "IS_MANAGED",
+    "DEVICE_ORDINAL",
+    "BUFFER_ID",
+    "RANGE_START_ADDR",
+    "RANGE_SIZE",
+    "DEVICE_POINTER",
+)
 
 
 class Region(NamedTuple):
@@ -19,24 +28,29 @@ class Region(NamedTuple):
     identity: int  # never reused, though its address is
     start: int
     end: int
+    mapped_elsewhere: bool = False  # pinned memory that a kernel must reach by another address
+
+
+@cache
+def _keys() -> list[Any]:
+    return [getattr(api().CUpointer_attribute, f"CU_POINTER_ATTRIBUTE_{name}") for name in _ATTRIBUTES]
 
 
 def region_at(address: int) -> Region | None:
     """None for ordinary host memory, and for an address that was freed or never allocated."""
     if not started() or not 0 < address < 2**64:
         return None
-    keys = [getattr(api().CUpointer_attribute, f"CU_POINTER_ATTRIBUTE_{name}") for name in _ATTRIBUTES]
     # The plural call answers with zeros where the singular one fails, and a failure would show in a trace.
-    memory_type, managed, device, identity, start, size = map(
-        int, call("cuPointerGetAttributes", len(keys), keys, address)
+    memory_type, managed, device, identity, start, size, on_device = map(
+        int, call("cuPointerGetAttributes", len(_ATTRIBUTES), _keys(), address)
     )
     if not memory_type:
         return None
     if managed:
         return Region("managed", max(device, 0), identity, start, start + size)
-    return Region(
-        "pinned" if memory_type == _HOST_MEMORY else "device", device, identity, start, start + size
-    )
+    if memory_type == _HOST_MEMORY:
+        return Region("pinned", device, identity, start, start + size, on_device not in (0, address))
+    return Region("device", device, identity, start, start + size)
 
 
 def locate(address: int, nbytes: int) -> Region:
