@@ -35,7 +35,7 @@ def device_info(device: int | None = None) -> DeviceInfo:
     if any(each.gpu is not None for each in chosen) and not calls.started():
         notes.append("The figures are NVML's until CUDA starts, and NVML has no L2 size.")
     if chosen and not calls.bindings_installed():
-        notes.append("Without the extra, PyTorch and JAX arrays still convert, by their own slower copy.")
+        notes.append("Without the extra, PyTorch and JAX arrays are still read, by their own slower copy.")
     return DeviceInfo(
         specs=tuple(map(specs_of, chosen)),
         driver=nvml.driver_version(),

@@ -20,7 +20,8 @@ def side_by_side(records: Iterable[tuple[Hashable, NDArray[Any]]]) -> pd.DataFra
         columns += fields.values()
     length = max(map(len, columns), default=0)
     frame = pd.DataFrame({place: _padded(column, length) for place, column in enumerate(columns)})
-    frame.columns = pd.Index(names, tupleize_cols=False)
+    numbered = names == list(range(len(names)))
+    frame.columns = pd.RangeIndex(len(names)) if numbered else pd.Index(names, tupleize_cols=False)
     return frame
 
 

@@ -26,7 +26,7 @@ RELEASED = {
 
 
 def columns(path, **options):
-    """Without the padding. In pandas 3 `dropna` would take NaN too."""
+    """Without the padding. In a column that has none, `dropna` would take NaN."""
     return [
         [value for value in column.array if str(value) != "<NA>"]
         for _, column in load(path, **options).items()
