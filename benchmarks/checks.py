@@ -34,10 +34,10 @@ cupy.cuda.Device().synchronize()
 def gallery():
     with tempfile.TemporaryDirectory() as folder:
         library = build_library(folder)
-        ours = side_by_side(lambda fault: faults.under_cudacheck(fault, library), faults.GALLERY)
+        ours = faults.under_cudacheck(library)
         plain = side_by_side(lambda fault: faults.in_plain_python(fault, library), faults.GALLERY)
-        for fault, finding, raised in zip(faults.GALLERY, ours, plain, strict=True):
-            error, theirs = finding.result().error, raised.result()
+        for fault, raised in zip(faults.GALLERY, plain, strict=True):
+            error, theirs = ours[fault].result()[fault].error, raised.result()
             yield Row(
                 f"{fault.title} (`{f'%%cudacheck {fault.flags}'.strip()}`)",
                 f"{error['name']}, line {error['line']}" if error else "nothing",
@@ -49,16 +49,15 @@ def gallery():
 
 @needs_gpu
 def healthy_work():
-    modes = [*healthy.MODES, "--sanitize"]
-    runs = [run.result() for run in side_by_side(lambda t: healthy.in_every_mode(t, modes), healthy.CELLS)]
-    for mode in modes:
-        alarms = sum(checked[mode].status != "ok" for _, checked in runs)
-        same = sum(checked[mode].stdout == plain.stdout for plain, checked in runs)
+    replies = {key: reply for run in healthy.in_every_mode().values() for key, reply in run.result().items()}
+    for mode in healthy.MODES:
+        alarms = sum(replies[title, mode].status != "ok" for title in healthy.CELLS)
+        same = sum(replies[title, mode].stdout == replies[title, None].stdout for title in healthy.CELLS)
         yield Row(
             f"`{f'%%cudacheck {mode}'.strip()}` on healthy work: {', '.join(healthy.CELLS)}",
-            f"{alarms} false alarms; {same} of {len(runs)} results the same",
+            f"{alarms} false alarms; {same} of {len(healthy.CELLS)} results the same",
             target="no alarm; the same results",
-            met=not alarms and same == len(runs),
+            met=not alarms and same == len(healthy.CELLS),
         )
 
 

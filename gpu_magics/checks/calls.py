@@ -67,6 +67,10 @@ class LineTrace:
         self._lines: list[Line] = []
         self._raised: set[int] = set()
 
+    @property
+    def shared(self) -> bool:
+        return self._trace.shared
+
     def begin(self, line: Line) -> None:
         self._starts.append(self._trace.now())
         self._lines.append(line)

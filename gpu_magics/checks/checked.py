@@ -45,7 +45,7 @@ class checked:
         with ExitStack() as stack:
             if not self._inspector.lost:
                 self._inspector.start(stack)
-                self._check(frame)
+                self._check(frame, None)
                 if frame is not None:
                     self._begin((frame.f_code.co_filename, frame.f_lineno), outline(frame.f_code))
                 stack.enter_context(follow_lines(self._on_move))
@@ -59,7 +59,7 @@ class checked:
                 if raised is not None and inspector.trace:
                     inspector.trace.line_raised()
                 if raised is None or _is_from_cuda(raised):
-                    self._check(self._user_frame(sys._getframe(1)), last=True)
+                    self._check(self._user_frame(sys._getframe(1)), None)
         finally:
             inspector.describe(report)
             del (
@@ -95,7 +95,7 @@ class checked:
         self._inspector.lost = True
 
     def _on_move(self, file: str, number: int) -> None:
-        frame = self._user_frame(sys._getframe(1))
+        frame = self._user_frame(sys._getframe(2))  # the nearest is the follower's
         if frame is None or self._thrown:
             return
         if (known := self._outlines.get(id(frame.f_code))) is None:
@@ -109,28 +109,30 @@ class checked:
                 self._inspector.trace.line_raised()
         if frame.f_lasti in code.with_exits:
             return
-        self._check(frame)
-        if self._raises and (error := self._report.error):
+        line = file, number
+        self._check(frame, line)
+        if self._raises and self._report.errors:
+            error = self._report.errors[0]
             # Clean-up runs first, as it would had the line at fault raised by itself.
             if handled is self._around and frame.f_lineno not in code.cleanup_lines:
                 self._thrown = True
                 raise error
             if error.fatal and handled is not None and _is_from_cuda(handled):
                 error.__cause__ = error.__cause__ or handled
-        returning = (file, number) != (frame.f_code.co_filename, frame.f_lineno)
-        caller = self._user_frame(frame.f_back) if returning else None
-        self._begin((file, number), outline(caller.f_code) if caller and self._nan | self._inf else code)
+        if (self._nan or self._inf) and line != (frame.f_code.co_filename, frame.f_lineno):  # it is returning
+            code = outline(caller.f_code) if (caller := self._user_frame(frame.f_back)) else code
+        self._begin(line, code)
 
     def _begin(self, line: Line, code: Outline) -> None:
         self._line, self._outline = line, code
         if self._inspector.trace:
             self._inspector.trace.begin(line)
 
-    def _check(self, frame: FrameType | None, *, last: bool = False) -> None:
+    def _check(self, frame: FrameType | None, upcoming: Line | None) -> None:
         errors = self._report.errors
         if self._inspector.lost or (errors and self._raises):
             return
-        for error in self._inspector.after_line(self._line, self._outline, frame, last=last):
+        for error in self._inspector.after_line(self._line, self._outline, frame, upcoming):
             new = all((error.name, error.place) != (known.name, known.place) for known in errors)
             if new and (len(errors) < MOST_ERRORS or error.fatal):
                 errors.append(error)

@@ -14,17 +14,24 @@ LIMITS = (
     "view overrun into its own array, or other libraries' arrays: `--sanitize` sees more."
 )
 _standing = ExitStack()
+_on = False
 
 
 def set_guard(on: bool) -> None:
     """Put guard bytes round every CuPy array that is allocated from now on, or stop doing so.
 
-    `check_device()` and `checked(guard=True)` then report writes into them. Without a GPU it does nothing.
+    `check_device()` and `checked()` then report writes into them. Without a GPU it does nothing.
     """
-    wanted = require_switch(on)
+    global _on
+    wanted = require_switch(on) and not pending.why_nothing_to_check()
     _standing.close()
-    if wanted and not pending.why_nothing_to_check():
+    if wanted:
         _standing.enter_context(guarding())
+    _on = wanted
+
+
+def is_on() -> bool:
+    return _on
 
 
 def require_switch(on: object) -> bool:

@@ -108,14 +108,14 @@ class Guards:
         with context, cupy.cuda.using_allocator(self._inner):
             rows = cupy.array([(block.address, block.size, block.fill) for block in blocks], np.int64)
             results = cupy.array(np.tile(_UNTOUCHED, (len(blocks), 1)))
-            _kernel()((len(blocks),), (256,), (rows, results, np.int64(WIDTH)))
+            check_kernel()((len(blocks),), (256,), (rows, results, np.int64(WIDTH)))
             offsets = results.get()
         damaged = np.flatnonzero(offsets[:, 0] != _UNTOUCHED[0])
         return [(blocks[row], int(offsets[row, 0]), int(offsets[row, 1])) for row in damaged]
 
 
 @cache
-def _kernel() -> Any:
+def check_kernel() -> Any:
     return cupy.RawKernel(Path(__file__).with_suffix(".cu").read_text(), "gpu_magics_check_guards")
 
 

@@ -1,5 +1,6 @@
 """The checks that run between two lines, and the account of what they covered."""
 
+from collections import Counter
 from contextlib import ExitStack
 from time import perf_counter
 from types import FrameType
@@ -24,7 +25,8 @@ if TYPE_CHECKING:
     from gpu_magics.checks.guard_bytes import Guards
     from gpu_magics.checks.nonfinite import NonFiniteWatch
 
-# A line that has proved short gets only a bare sync, so that a tight loop stays fast.
+# Between lines that have often proved short there is only a bare sync, so that a tight loop stays fast.
+_VISITS_UNTIL_ROUTINE = 10
 _SHORT_SECONDS = 0.002
 _FULL_LOOK_EVERY = 0.02
 
@@ -38,13 +40,14 @@ class Inspector:
         self._captures: set[int] = set()
         self._contexts: list[Context] = []
         self._skipped: set[Line] = set()  # lines that ended during a capture
-        self._short: set[Line] = set()
+        self._short_visits: Counter[Line] = Counter()
+        self._routine: set[Line | None] = set()
         self._full_look_due = 0.0
         self._named = NamedArrays(outermost, host=bool(self.no_gpu))
         self._unguarded: dict[str, None] = {}
         self._guards: Guards | None = None
         self._values: NonFiniteWatch | None = None
-        if guarded and not self.no_gpu:
+        if (guarded or guard.is_on()) and not self.no_gpu:
             from gpu_magics.checks.guard_bytes import GUARDS
 
             self._guards, self._missed_before = GUARDS, GUARDS.missed
@@ -66,18 +69,18 @@ class Inspector:
             self._no_trace = str(reason)
 
     def after_line(
-        self, line: Line | None, code: Outline | None, frame: FrameType | None, *, last: bool = False
+        self, line: Line | None, code: Outline | None, frame: FrameType | None, upcoming: Line | None
     ) -> list[CudaError]:
-        """The faults of `line`, which has just run; `frame` is about to go on."""
+        """The faults of `line`, which has just run. `frame` goes on to `upcoming`, unless the block ends."""
         try:
             began = perf_counter()
-            quick = line in self._short and began < self._full_look_due and not last
+            routine = began < self._full_look_due and line in self._routine and upcoming in self._routine
+            if routine and gate.wait_again(self._contexts, self._captures):
+                if perf_counter() - began > _SHORT_SECONDS:
+                    self._routine.discard(line)
+                return []
             with own_work():
-                if quick and gate.wait_again(self._contexts, self._captures):
-                    if perf_counter() - began > _SHORT_SECONDS:
-                        self._short.discard(line)
-                    return []
-                return self._full_look(line, code, frame, last)
+                return self._full_look(line, code, frame, last=upcoming is None)
         except CudaError as fault:
             return [self.explained(pending.as_runtime_error(fault), line)]
 
@@ -92,7 +95,7 @@ class Inspector:
         return _placed(error, line)
 
     def _full_look(
-        self, line: Line | None, code: Outline | None, frame: FrameType | None, last: bool
+        self, line: Line | None, code: Outline | None, frame: FrameType | None, *, last: bool
     ) -> list[CudaError]:
         began, self._full_look_due = perf_counter(), 0.0
         errors = []
@@ -104,8 +107,11 @@ class Inspector:
             short = perf_counter() - began < _SHORT_SECONDS
             errors += self._swallowed(line)
             if line and short and self.trace and self._contexts and not (self._guards or self._values):
-                self._short.add(line)
-            self._full_look_due = perf_counter() + _FULL_LOOK_EVERY
+                self._short_visits[line] += 1
+                if self._short_visits[line] >= _VISITS_UNTIL_ROUTINE:
+                    self._routine.add(line)
+            if self.trace and not self.trace.shared:  # a profile must be told which waits are ours
+                self._full_look_due = perf_counter() + _FULL_LOOK_EVERY
         if self._guards or self._values:
             errors += [_placed(error, line) for error in self._look_at_arrays(line, code, frame) if error]
         return errors

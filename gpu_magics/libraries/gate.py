@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from typing import Any
+from functools import lru_cache, partial
 
 from gpu_magics import libraries
 from gpu_magics.cuda.driver import waits
@@ -13,37 +13,28 @@ from gpu_magics.libraries.named_streams import named_streams
 
 def capturing(contexts: Sequence[Context]) -> bool:
     """Whether a stream that we can see is capturing: a blocking one, a library's current one, a named one."""
-    return bool(contexts) and _any_capturing(contexts, named_streams(), libraries.imported())
-
-
-class CaptureWatch:
-    """`capturing` for a caller whose microseconds count: it searches ahead, and again only if it must."""
-
-    def __init__(self, contexts: Sequence[Context]) -> None:
-        self._contexts, self._libraries = contexts, libraries.imported()
-        self._named = named_streams() if contexts else []  # held, so that their handles stay valid
-        self._census = _census()
-
-    def capturing(self) -> bool:
-        if _census() != self._census:
-            return capturing(self._contexts)
-        return _any_capturing(self._contexts, self._named, self._libraries)
-
-
-def _census() -> tuple[int, int]:
-    """Changes with an import, and with a new CuPy stream: each instance holds a reference to its class."""
-    return len(sys.modules), sys.getrefcount(getattr(sys.modules.get("cupy.cuda.stream"), "Stream", _census))
-
-
-def _any_capturing(contexts: Sequence[Context], named: Sequence[Any], imported: Sequence[Library]) -> bool:
+    if not contexts:
+        return False
+    named, imported = named_streams(), _imported(len(sys.modules))
     for context in contexts:
         with context:
-            streams = {0, *[stream.ptr for stream in named]}
+            streams = {0, *named}
             for library in imported:
                 streams.update(library.current_streams(context))
             if any(map(waits.stream_is_capturing, streams)):
                 return True
     return False
+
+
+@lru_cache(1)
+def _imported(module_count: int) -> list[Library]:
+    return libraries.imported()
+
+
+class CaptureWatch:
+    def __init__(self, contexts: Sequence[Context]) -> None:
+        self.capturing = partial(capturing, contexts)
+        self.capturing()
 
 
 def wait_for(contexts: Sequence[Context]) -> bool:
@@ -59,6 +50,7 @@ def wait_again(contexts: Sequence[Context], open_captures: set[int]) -> bool:
     """The cheapest wait, for a caller who has passed `wait_for` and has watched for captures ever since."""
     if open_captures:
         return False
+    wait = waits.synchronize_only if len(contexts) == 1 else waits.synchronize
     for context in contexts:
-        waits.synchronize(context)
+        wait(context)
     return True

@@ -1,21 +1,37 @@
 """CuPy streams in the user's variables. One can be capturing without being anybody's current stream."""
 
 import sys
+import weakref
 from collections.abc import Iterable
-from itertools import chain
+from itertools import chain, compress, repeat
+from operator import is_not
 from typing import Any
 
 from gpu_magics import notebook
 
 _MOST_MEMBERS = 64  # a longer container is data, not a set of streams
+_last_search: tuple[object, list["weakref.ref[Any]"]] = None, []
 
 
-def named_streams() -> list[Any]:
-    """Those in globals and running functions' locals, or one step inside a container or a user's object."""
-    stream = getattr(sys.modules.get("cupy.cuda.stream"), "Stream", None)
-    if stream is None:
+def named_streams() -> list[int]:
+    """Their handles. It searches once a cell, and again when a stream has been made or freed."""
+    global _last_search
+    module = sys.modules.get("cupy.cuda.stream")
+    if (kind := getattr(module, "Stream", None)) is None:
         return []
+    state = notebook.current().running, sys.getrefcount(kind)  # each instance holds a reference to its class
+    streams: list[Any] = [reference() for reference in _last_search[1]]
+    if state != _last_search[0] or not all(streams):
+        streams = _search(kind)
+        _last_search = state, list(map(weakref.ref, streams))
+    return [stream.ptr for stream in streams]
+
+
+def _search(stream: type) -> list[Any]:
+    """Globals and running functions' locals, and one step inside a container or a user's object."""
     values = [*vars(sys.modules["__main__"]).values()]
+    # IPython adds a string for every cell that has run, and this drops them at C speed.
+    values = list(compress(values, map(is_not, map(type, values), repeat(str))))
     frame: Any = sys._getframe()
     while frame := notebook.current().user_frame(frame.f_back):
         if frame.f_code.co_varnames or frame.f_code.co_freevars:

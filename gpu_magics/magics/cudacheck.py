@@ -98,12 +98,18 @@ class _AfterCells:
             if self._settings.fatal_error_panel:
                 from gpu_magics.checks.aftermath import aftermath
 
-                display(aftermath(error, line_is_known=cell.source.lstrip().startswith("%%cudacheck")))
+                followed = cell.source.lstrip().startswith("%%cudacheck")
+                display(
+                    aftermath(error, line_is_known=followed and getattr(cell.error, "line", 0) is not None)
+                )
 
 
 def _may_use_cuda() -> bool:
     """Spares an ordinary mistake in an ordinary notebook the import of CUDA's bindings."""
-    return any(name in sys.modules for name in ("cupy", "torch", "jax", "numba.cuda", "cuda.bindings"))
+    return any(
+        name in sys.modules
+        for name in ("cupy", "torch", "jax", "numba.cuda", "cuda.bindings", "gpu_magics.cuda")
+    )
 
 
 _hooks: WeakKeyDictionary[Session, _AfterCells] = WeakKeyDictionary()

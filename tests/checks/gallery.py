@@ -3,7 +3,7 @@
 from textwrap import dedent
 from typing import NamedTuple
 
-from tests.checks.planted import CPP, CUPY, NUMBA, TORCH, TRITON
+from tests.checks.planted import CPP, CUPY, NUMBA, TORCH, TRITON, side_by_side
 from tests.support.kernel import Kernel, Reply
 
 
@@ -35,7 +35,7 @@ GALLERY = [
     Fault("PyTorch: class label out of range, in a function", TORCH, "",
           "def loss_of(labels): ;;     loss = torch.nn.functional.cross_entropy(scores, labels)  # fault"
           " ;;     return loss * 2 ;; value = loss_of(ids) ;; total = value.item()",
-          "cudaErrorAssert", "nll_loss", fatal=True),
+          "cudaErrorAssert", says="nll_loss", fatal=True),
     Fault("PyTorch: NaN", TORCH, "--nan",
           "centred = scores - 2 ;; logs = centred.log()  # fault ;; total = logs.sum().item()",
           "NaN", says=r"`logs` now has 15 NaN of 15 values, the first at \[0, 0\]"),
@@ -75,7 +75,7 @@ GALLERY = [
           "Uninitialized", "^twice$", r"2 \* from\[threadIdx\.x\]"),
     Fault("CuPy: thread outside a barrier's mask", CUPY, "--sanitize synccheck",
           "n = 1 ;; lopsided((1,), (32,), (x,))  # fault ;; host = x.get()",
-          "Barrier", "^lopsided$", r"thread \(16,0,0\)"),
+          "Barrier", "^lopsided$", "__syncwarp"),
     Fault("CuPy: infinity", CUPY, "--inf",
           "y = x + 1 ;; y[7] = 0 ;; ratio = 1 / y  # fault ;; host = ratio.get()",
           "Infinity", says=r"`ratio` now has 1 infinite of 100 values, the first at \[7\]"),
@@ -107,12 +107,32 @@ class Finding(NamedTuple):
     afterwards: Reply  # of a bare %cudacheck
 
 
-def under_cudacheck(fault, library):
-    with Kernel(FAULTY_LIBRARY=library) as kernel:
-        kernel.run(fault.setup)
-        reply = kernel.attempt(f"%%cudacheck {fault.flags}\n{fault.body}")
-        error = kernel.get(_LAST_ERROR) if reply.error == "CudaError" else {}
-        return Finding(reply, error, kernel.attempt("%cudacheck"))
+def in_kernels():
+    """The faults, in as few kernels as can be: each ends with one that loses its context."""
+    kernels = [[fault] for fault in GALLERY if fault.fatal]
+    for fault in GALLERY:
+        if not fault.fatal:
+            min((faults for faults in kernels if faults[0].setup == fault.setup), key=len).insert(0, fault)
+    return kernels
+
+
+def under_cudacheck(library):
+    """For each fault, a future of a dictionary that holds its Finding."""
+
+    def run(faults):
+        with Kernel(FAULTY_LIBRARY=library) as kernel:
+            kernel.run(faults[0].setup)
+            return {fault: _finding(kernel, fault) for fault in faults}
+
+    kernels = in_kernels()
+    futures = side_by_side(run, kernels)
+    return {fault: future for faults, future in zip(kernels, futures, strict=True) for fault in faults}
+
+
+def _finding(kernel, fault):
+    reply = kernel.attempt(f"%%cudacheck {fault.flags}\n{fault.body}")
+    error = kernel.get(_LAST_ERROR) if reply.error == "CudaError" else {}
+    return Finding(reply, error, kernel.attempt("%cudacheck"))
 
 
 def in_plain_python(fault, library):

@@ -2,28 +2,25 @@
 
 from textwrap import dedent
 
+from tests.checks.planted import side_by_side
 from tests.support.kernel import Kernel
 
-MODES = ["", "--nan --inf --guard"]
+MODES = ["", "--nan --inf --guard", "--sanitize"]
 
 _CELLS = {
     "training step": """
         from torch import nn
         torch.manual_seed(0)
-        model = nn.Sequential(nn.Linear(64, 128), nn.GELU(), nn.Linear(128, 10)).cuda()
+        torch.backends.cudnn.deterministic = True
+        model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.GELU(), nn.Flatten(), nn.Linear(288, 10)).cuda()
         optimizer = torch.optim.Adam(model.parameters())
-        batch, labels = torch.randn(32, 64).cuda(), torch.arange(32).cuda() % 10
+        batch, labels = torch.randn(32, 3, 8, 8).cuda(), torch.arange(32).cuda() % 10
         for step in range(2):
             optimizer.zero_grad()
             loss = torch.nn.functional.cross_entropy(model(batch), labels)
             loss.backward()
             optimizer.step()
         print(loss.item())
-    """,
-    "convolution": """
-        torch.manual_seed(0)
-        layer = torch.nn.Conv2d(3, 8, 3).cuda()
-        print(layer(torch.randn(2, 3, 16, 16).cuda()).sum().item())
     """,
     "FFT": """
         signal = cp.sin(cp.arange(6000, dtype="f4")).reshape(60, 100)
@@ -62,19 +59,33 @@ _CELLS = {
         recorded = torch.cuda.CUDAGraph()
         with torch.cuda.graph(recorded):
             counts += 1
-            counts *= 2
+            doubled = counts * 2
         recorded.replay()
-        print(counts.tolist())
+        print(doubled.tolist())
     """,
 }
 CELLS = {title: dedent(cell).strip() for title, cell in _CELLS.items()}
 
 
-def in_every_mode(title, modes=MODES):
-    """The reply without the magic, and one for each mode. A checked run comes first, so it starts CUDA."""
-    cell = CELLS[title]
-    imports = {"cp.": "cupy as cp", "np.": "numpy as np", "torch.": "torch", "jax.": "jax, jax.numpy as jnp"}
+IMPORTS = {"cp.": "cupy as cp, numpy as np", "torch.": "torch", "jax.": "jax, jax.numpy as jnp"}
+
+
+def in_every_mode():
+    """For each library, a future of {(title, mode): reply}. The mode None is without the magic."""
+    return dict(zip(IMPORTS, side_by_side(_run, IMPORTS), strict=True))
+
+
+def library_of(title):
+    return next(word for word in IMPORTS if word in CELLS[title])
+
+
+def _run(library):
+    """A checked run comes first, so that it is the one that starts CUDA and compiles."""
+    replies = {}
     with Kernel() as kernel:
-        kernel.run("import " + ", ".join(module for word, module in imports.items() if word in cell))
-        checked = {mode: kernel.attempt(f"%%cudacheck {mode}\n{cell}") for mode in modes}
-        return kernel.run(cell), checked
+        kernel.run(f"import {IMPORTS[library]}")
+        for title in (title for title in CELLS if library_of(title) == library):
+            for mode in MODES:
+                replies[title, mode] = kernel.attempt(f"%%cudacheck {mode}\n{CELLS[title]}")
+            replies[title, None] = kernel.run(CELLS[title])
+    return replies

@@ -1,5 +1,6 @@
 """Cells that define small kernels, and the C++ library, for tests and benchmarks to misuse."""
 
+import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -81,9 +82,9 @@ def build_library(folder, runtime="static"):
     return str(path)
 
 
-def side_by_side(work, items, workers=8):
+def side_by_side(work, items):
     """A future for each item. Most of a process's time is its start, and each holds a context's memory."""
-    pool = ThreadPoolExecutor(workers)
+    pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 8))
     futures = [pool.submit(work, item) for item in items]
     pool.shutdown(wait=False)
     return futures

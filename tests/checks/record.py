@@ -18,7 +18,7 @@ read_results = run.read_results
 def keeping(folder, *rest):
     global kept
     log = (folder / "log").read_text()
-    files = [folder / "log", folder / "events", *(f for f in folder.glob("*.cu") if f.name in log)]
+    files = [folder / "log", folder / "events", folder / "running", *(f for f in folder.glob("*.cu") if f.name in log)]
     kept = {file.name: file.read_text() for file in files}
     return read_results(folder, *rest)
 run.read_results = keeping

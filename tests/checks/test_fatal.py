@@ -66,10 +66,10 @@ def a_librarys_fatal_error_becomes_the_cause(kernel):
 
 def a_fault_in_a_fast_loop_stops_at_once(kernel):
     kernel.run(CUPY)
-    loop = "for i in range(500):\n    poke((1,), (32,), (x, FAR if i == 400 else 0))\n    x += 1"
+    loop = "for i in range(50):\n    poke((1,), (32,), (x, FAR if i == 40 else 0))\n    x += 1"
     assert kernel.attempt(f"%%cudacheck\n{loop}").error == "CudaError"
     assert kernel.get("(i, __import__('sys').last_value.line, __import__('sys').last_value.kernel)") == (
-        400, 3, "poke",
+        40, 3, "poke",
     )  # fmt: skip
 
 

@@ -3,21 +3,18 @@ import re
 import pytest
 
 from tests.checks.gallery import GALLERY, under_cudacheck
-from tests.checks.planted import side_by_side
 
 pytestmark = pytest.mark.gpu
 
 
 @pytest.fixture(scope="module")
 def findings(faulty_library):
-    return dict(
-        zip(GALLERY, side_by_side(lambda f: under_cudacheck(f, faulty_library), GALLERY), strict=True)
-    )
+    return under_cudacheck(faulty_library)
 
 
 @pytest.mark.parametrize("fault", GALLERY, ids=lambda fault: fault.title)
 def test_a_planted_fault_is_found_at_its_line(findings, fault):
-    reply, error, afterwards = findings[fault].result()
+    reply, error, afterwards = findings[fault].result()[fault]
     shown = "\n".join([reply.traceback, reply.text, reply.stderr])
     print(shown)
     assert reply.error == "CudaError"

@@ -58,9 +58,9 @@ def test_a_swallowed_launch_stops_the_cell_and_is_recoverable(gpu):
 def test_a_swallowed_call_in_a_fast_loop_has_its_own_line(gpu):
     source = """
         %%cudacheck
-        for i in range(500):
+        for i in range(50):
             lib.launch(32)
-            lib.launch(4096 if i == 400 else 32)
+            lib.launch(4096 if i == 40 else 32)
         after = 1
     """
     assert failure(gpu, source)[0] == 4

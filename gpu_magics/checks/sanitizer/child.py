@@ -2,6 +2,7 @@
 
 import ast
 import faulthandler
+import io
 import json
 import linecache
 import pickle
@@ -61,7 +62,7 @@ class _Progress:
         self._running.write(f"{json.dumps(self._line)}\n".encode())
 
 
-def _prepare_cupy(folder: Path, device: int | None) -> None:
+def _prepare_cupy(folder: Path, job: Job) -> None:
     import cupy
 
     compile_module = cupy.cuda.compiler._compile_module_with_cache
@@ -73,9 +74,10 @@ def _prepare_cupy(folder: Path, device: int | None) -> None:
         return compile_module(f'#line 1 "{file}"\n{source}', (*options, "-lineinfo"), *rest, **named)
 
     cupy.cuda.compiler._compile_module_with_cache = with_line_info
-    cupy.cuda.set_allocator(None)
-    if device:
-        cupy.cuda.runtime.setDevice(device)
+    if not job.keeps_pools:
+        cupy.cuda.set_allocator(None)
+    if job.device:
+        cupy.cuda.runtime.setDevice(job.device)
 
 
 def _prepare_numba() -> None:
@@ -111,7 +113,7 @@ def _run(source: str, file: str, namespace: dict[str, Any]) -> object:
 def _work(folder: Path, job: Job, progress: _Progress) -> None:
     main = sys.modules["__main__"] = ModuleType("__main__")
     if find_spec("cupy"):
-        _prepare_cupy(folder, job.device)
+        _prepare_cupy(folder, job)
     if job.numba:
         _prepare_numba()
     _unpack(folder, vars(main), progress)
@@ -144,3 +146,4 @@ def serve(folder: Path) -> None:
         progress.tell("raised", f"{type(error).__name__}: {error}", innermost)
     else:
         progress.tell("done")
+    sys.stderr = io.StringIO()  # after a fault, each array complains as it is freed

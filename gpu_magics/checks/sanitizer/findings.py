@@ -60,13 +60,13 @@ def _device_fault(group: list[log.Report], folder: Path, *, capped: bool) -> Cud
     facts = _ADDRESS.sub("", " ".join(remark for remark in first.remarks if "Value" not in remark))
     threads = " and ".join(site.thread for site in first.sites if site.thread)
     who = f"thread{'s' * (' and ' in threads)} {threads} of block {first.block}" if threads else ""
-    times = f"{len(group):,}{' or more' * capped} times, first by " if len(group) > 1 else "once, by "
+    times = f"reported {len(group):,}{' or more' * capped} times" if len(group) > 1 else "reported once"
     details = [line for site in first.sites for line in _source_lines(site, folder)]
     if facts:
         details.append(f"{facts.rstrip('.')}.")
     return CudaError(
         first.title,
-        f"{times}{who}" if who else times.partition(",")[0],
+        f"{times}, {'among them ' * (len(group) > 1)}for {who}" if who else times,
         library=LIBRARY,
         kernel=shortened(first.kernel) if first.kernel else None,
         details=details,
@@ -74,7 +74,7 @@ def _device_fault(group: list[log.Report], folder: Path, *, capped: bool) -> Cud
 
 
 def _position(report: log.Report) -> list[int]:
-    """Threads report in any order. The lowest tells most about an index."""
+    """Threads report in any order. The lowest tells most about an index, though lower ones may not get to."""
     parts = (report.block, *(site.thread for site in report.sites))
     return [int(number) for part in parts for number in reversed(re.findall(r"\d+", part))]
 

@@ -19,6 +19,7 @@ class Job(NamedTuple):
     import_path: list[str]
     device: int | None  # the current one
     numba: bool
+    keeps_pools: bool
 
 
 @dataclass

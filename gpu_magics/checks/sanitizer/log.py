@@ -82,6 +82,7 @@ def _report(offset: int, title: str, body: list[str]) -> Report:
         else:
             remarks.append(text)
     title = re.sub(r"^(Error|Warning): | at 0x[0-9a-f]+| on access to 0x[0-9a-f]+|\.$", "", title)
+    title = re.sub(r" detected\. (\w)", lambda match: f": {match[1].lower()}", title)
     return Report(offset, title, tuple(sites), kernel, block, tuple(remarks))
 
 

@@ -31,7 +31,7 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
         self._namespace = namespace
         self._variables = ChainMap(given, namespace)
         self._wanted: deque[str] = deque()
-        self._words: set[str] = set()
+        self.words: set[str] = set()  # every variable and attribute that the code mentions
         self._packages: set[str] = set()
         self._copier = copies.Copier()
         self._no_globals: dict[str, Any] = {}
@@ -50,7 +50,7 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
     def submodules(self) -> list[str]:
         """`import a.b` binds only `a`, so the child has to be told of `b`."""
         parts = (name.split(".") for name in list(sys.modules))
-        return [".".join(p) for p in parts if p[0] in self._packages and p[1:] and self._words >= set(p[1:])]
+        return [".".join(p) for p in parts if p[0] in self._packages and p[1:] and self.words >= set(p[1:])]
 
     def _pack_variable(self, name: str) -> None:
         value = self._variables[name]
@@ -78,7 +78,7 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
         return self._copier.recipe(value) or super().reducer_override(value)
 
     def _learn(self, code: CodeType) -> None:
-        self._words.update(*(inner.co_names for inner in names.nested(code)))
+        self.words.update(*(inner.co_names for inner in names.nested(code)))
         if notebook.current().is_user_code(file := code.co_filename):
             self.sources[file] = "".join(linecache.getlines(file))
 

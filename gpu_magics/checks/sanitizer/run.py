@@ -28,6 +28,9 @@ from gpu_magics.cuda.error import CudaError
 from gpu_magics.errors import BadType, BadValue, Unavailable
 
 MOST_SHOWN_BYTES = 100_000  # of the log, and of each of the child's two outputs
+# Allocating from the driver, or freeing to it, would spoil a capture.
+_CAPTURING = {"begin_capture", "capture_begin", "CUDAGraph", "make_graphed_callables"}
+_POOLS_KEPT = "The code captures a graph, so the pools stayed on, and overruns inside them are not seen."
 _SEES = {
     "memcheck": "It looks for bad addresses and failed calls; see also racecheck, initcheck and synccheck.",
     "racecheck": "It looks at shared memory only, not at races in global memory.",
@@ -90,16 +93,17 @@ def sanitize_source(
             raise Unavailable("variables cannot be copied while a graph is being captured")
     with TemporaryDirectory(prefix="gpu_magics-") as name:
         folder = Path(name)
-        _write_job(folder, source, file, namespace, given, setup)
-        status = _run_child(folder, tool, timeout)
+        job = _write_job(folder, source, file, namespace, given, setup)
+        status = _run_child(folder, tool, timeout, job)
         sys.stdout.write(_beginning(folder / files.STDOUT))
         sys.stderr.write(_beginning(folder / files.STDERR))
-        return read_results(folder, tool, status, timeout)
+        report = read_results(folder, tool, status, timeout)
+    return report._say(report.summary, _POOLS_KEPT, "warning") if job.keeps_pools else report
 
 
 def _write_job(
     folder: Path, source: str, file: str, namespace: dict[str, Any], given: dict[str, Any], setup: str
-) -> None:
+) -> Job:
     from gpu_magics.checks.sanitizer.parcel import Packer  # needs the extra
 
     prelude, body = ast.parse(setup, files.SETUP_FILE), ast.parse(source, file)
@@ -113,15 +117,19 @@ def _write_job(
     sources = {**packer.sources, file: source, files.SETUP_FILE: setup}
     device = context.device if (context := current_context()) else None
     numba = "numba.cuda" in sys.modules or "numba" in source + setup
-    job = Job(file, sources, packer.submodules(), list(sys.path), device, numba)
+    job = Job(
+        file, sources, packer.submodules(), list(sys.path), device, numba, bool(packer.words & _CAPTURING)
+    )
     (folder / files.JOB).write_bytes(pickle.dumps(job))
+    return job
 
 
-def _run_child(folder: Path, tool: str, timeout: float) -> int | None:
+def _run_child(folder: Path, tool: str, timeout: float, job: Job) -> int | None:
     """Its exit status; None if it ran out of time."""
     program = [sys.executable, "-P", "-u", "-m", __package__, str(folder)]
     path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
-    environment = {**os.environ, **sanitizer.POOLS_OFF, "PYTHONPATH": path, "PYTHONIOENCODING": "utf-8"}
+    environment = {**os.environ, "PYTHONPATH": path, "PYTHONIOENCODING": "utf-8"}
+    environment |= {} if job.keeps_pools else sanitizer.POOLS_OFF
     with (folder / files.STDOUT).open("wb") as stdout, (folder / files.STDERR).open("wb") as stderr:
         child = subprocess.Popen(
             [*sanitizer.command(tool, folder / files.LOG), *program],

@@ -10,6 +10,7 @@ from gpu_magics.cuda.error import error_for
 
 _SPIN_SECONDS = 0.02  # sleeping sooner would show in the wall time of short work
 _LEGACY_STREAM = 1
+_NO_CURRENT_CONTEXT = 201
 _CAPTURE_ELSEWHERE = 906  # the legacy stream's answer while a blocking stream is capturing
 
 
@@ -39,6 +40,15 @@ def synchronize(context: Context) -> None:
     """The cheapest wait, which cannot be interrupted."""
     with context:
         call("cuCtxSynchronize")
+
+
+def synchronize_only(context: Context) -> None:
+    """The same for a process's only context, which is then the current one unless none is."""
+    status = api().cuCtxSynchronize()[0]
+    if status == _NO_CURRENT_CONTEXT:
+        synchronize(context)
+    elif status:
+        raise error_for(int(status), "driver", call="cuCtxSynchronize")
 
 
 def wait_for_context(context: Context) -> None:
