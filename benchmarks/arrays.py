@@ -2,6 +2,7 @@
 
 import statistics
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,16 @@ from gpu_magics.display.units import duration, size
 
 MIB, GIB = 2**20, 2**30
 IDIOM = "`pd.DataFrame(x.get(), copy=False)`"
+
+
+def random_floats(count):
+    """16 MiB of them, repeated by copies: CuPy's generator would first compile for seconds."""
+    import cupy
+
+    tile, x = cupy.asarray(np.random.default_rng(0).random(2**22, "f4")), cupy.empty(count, "f4")
+    for start in range(0, x.nbytes, tile.nbytes):
+        (x.data + start).copy_from_device(tile.data, tile.nbytes)
+    return x
 
 
 def highest_during(work, level):
@@ -41,7 +52,7 @@ def large_frame():
     import cupyx
     import torch
 
-    x = cupy.random.default_rng(0).random(GIB // 4, dtype="f4")
+    x = random_floats(GIB // 4)
     gpu_magics.to_frame(x[:10])
     process = psutil.Process()
     extra = highest_during(lambda: gpu_magics.to_frame(x), lambda: process.memory_info().rss) - GIB
@@ -84,8 +95,6 @@ def large_frame():
 
 def faulting_seconds():
     """One write to each page of a new array, on as many threads as `to_frame` uses."""
-    from concurrent.futures import ThreadPoolExecutor
-
     from gpu_magics.arrays.transfer import STAGE_BYTES, THREADS
 
     def touch():
@@ -101,7 +110,7 @@ def faulting_seconds():
 def small_frame():
     import cupy
 
-    x, to_frame = cupy.arange(1000, dtype="f4"), gpu_magics.to_frame
+    x, to_frame = cupy.asarray(np.arange(1000, dtype="f4")), gpu_magics.to_frame
     shell = new_shell()
     shell.user_ns.update({f"variable_{n}": cupy.empty(1) for n in range(50)})
     rounds = [
@@ -122,14 +131,18 @@ def small_frame():
 def describing():
     import cupy
 
-    x = cupy.random.default_rng(0).random(GIB // 4, dtype="f4")
+    x = random_floats(GIB // 4)
 
-    def by_cupy():
-        figures = [each(x) for each in (cupy.nanmin, cupy.nanmax, cupy.nanmean, cupy.nanstd)]
-        return [float(each) for each in (*figures, cupy.isnan(x).sum(), cupy.isinf(x).sum())]
+    counts = [lambda x: cupy.isnan(x).sum(), lambda x: cupy.isinf(x).sum()]
+    reductions = [cupy.nanmin, cupy.nanmax, cupy.nanmean, cupy.nanstd, *counts]
 
+    def by_cupy(each=map):
+        return list(each(lambda reduction: float(reduction(x)), reductions))
+
+    with ThreadPoolExecutor(len(reductions)) as pool:  # each compiles for seconds
+        by_cupy(pool.map)
     ours = median_seconds(lambda: gpu_magics.describe(x), 51)
-    total, peer = median_seconds(lambda: float(x.sum()), 51), median_seconds(by_cupy, 1)
+    total, peer = median_seconds(lambda: float(x.sum()), 51), seconds(by_cupy)
     yield Row(
         "`describe`, 1 GiB of float32",
         f"{duration(ours)}, {ours / total:.2f}x `x.sum()`",
@@ -145,8 +158,8 @@ def viewing():
     import cupy
 
     shell = new_shell()
-    x = cupy.random.default_rng(0).random((2**16, 2**16), dtype="f4")
-    x[60_000, 123] = np.nan
+    x = random_floats(2**32).reshape(2**16, 2**16)
+    x[60_000, 123:124].set(np.array([np.nan], "f4"))
     shell.user_ns.update(x=x, corner=x[60_000:60_300, :300])
     gpu_magics.memory_state()
     pool = cupy.get_default_memory_pool()

@@ -14,7 +14,7 @@ from gpu_magics.arrays.comparison import Comparison as Comparison
 from gpu_magics.arrays.dense import Dense, as_dense
 from gpu_magics.arrays.frames import frame_dtype
 from gpu_magics.arrays.reductions import is_numeric
-from gpu_magics.arrays.tolerance import precision_of, typical_magnitude
+from gpu_magics.arrays.tolerance import precision_of, scale_of
 from gpu_magics.display.units import counted
 from gpu_magics.errors import BadType, BadValue, Refusal
 
@@ -52,7 +52,8 @@ def compare(
 
     Each side is a dense array on any device or the host, a Series or DataFrame (by position), or a list.
     Shapes must match. By default `rtol` suits the coarser of the two types (0 for integers), and `atol` is
-    `rtol` times a typical magnitude of `expected`, plus the rounding of a text file that `load` read.
+    `rtol` times the lower quartile of `|expected|` (for complex data, at least 1/64 of its peak), plus the
+    rounding of a text file that `load` read.
     """
     for name, tolerance in ("rtol", rtol), ("atol", atol):
         if tolerance is not None and not (
@@ -68,18 +69,18 @@ def compare(
     basis = []
     if rtol is None:
         rtol, type_name = max(precision_of(actual, left), precision_of(expected, right))
-        basis.append(f"for {type_name}" if rtol else "integers must be equal")
+        basis.append(f"rtol suits {type_name}" if rtol else "integers must be equal")
     if atol is None:
-        typical = typical_magnitude(right) if rtol else 0.0
+        scale = scale_of(right) if rtol else None
         rounding = sum(
             x.attrs.get("precision", 0)
             for x in (actual, expected)
             if isinstance(x, (pd.Series, pd.DataFrame))
         )
-        atol = rtol * typical + rounding
-        basis += [f"at a scale of {typical:.3g}"] * bool(typical)
-        basis += [f"plus the file's rounding of {rounding:.3g}"] * bool(rounding)
-    return _comparison(left, right, float(rtol), float(atol), equal_nan, ", ".join(basis))
+        atol = rtol * (scale.size if scale else 0) + rounding
+        basis += [f"atol is rtol × {scale.size:.3g}, {scale.meaning}"] if scale else []
+        basis += [f"atol includes the file's rounding of {rounding:.3g}"] * bool(rounding)
+    return _comparison(left, right, float(rtol), float(atol), equal_nan, "; ".join(basis))
 
 
 def _side(name: str, x: Any, other: object) -> Dense:

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from gpu_magics.display import units
@@ -62,11 +64,21 @@ class Comparison(Displayable):
         rows = [
             [
                 str(list(index) if isinstance(index, tuple) else [index]),
-                str(a),
-                str(e),
+                *_side_by_side(a, e),
                 f"{diff:.3g}",
                 f"{rel:.3g}",
             ]
             for index, a, e, diff, rel in zip(self.worst.index, *columns, strict=True)
         ]
         return Table([Column("index", "code"), *(Column(title, "number") for title in titles)], rows)
+
+
+def _side_by_side(actual: Any, expected: Any) -> list[str]:
+    """Both with the digits of the narrower type, where that is enough to show them and tell them apart."""
+    if actual.dtype.kind == expected.dtype.kind in "fc":
+        narrow = min(actual.dtype, expected.dtype, key=lambda dtype: dtype.itemsize)
+        with np.errstate(all="ignore"):
+            rounded = np.array([actual, expected], narrow)
+        if rounded[0] != rounded[1] and np.allclose(rounded, [actual, expected], 1e-6, 0):
+            actual, expected = rounded
+    return [str(actual), str(expected)]

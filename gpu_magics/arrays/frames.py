@@ -13,6 +13,7 @@ from gpu_magics.arrays.columns import flat_columns
 from gpu_magics.errors import BadType
 
 _VALUE = pd.Index(["value"])  # making one takes longer than copying a thousand values
+_INTERNALS = getattr(pd.api, "internals", None)  # public from pandas 3 on
 
 
 @cache
@@ -39,9 +40,21 @@ def from_array(array: NDArray[Any], labels: pd.Index | None) -> pd.DataFrame:
     """The last of several axes gives the columns."""
     if array.ndim < 2:
         labels = _VALUE.view() if labels is None else labels
-        return pd.DataFrame(_storable(array if array.ndim else array[None]), columns=labels, copy=False)
-    *rows, width = array.shape
-    return pd.DataFrame(_storable(array.reshape(prod(rows), width)), _index(tuple(rows)), labels, copy=False)
+        return _from_matrix(array.reshape(-1, 1), _numbered(array.size), labels)
+    rows, width = array.shape[:-1], array.shape[-1]
+    labels = _numbered(width) if labels is None else labels
+    return _from_matrix(array.reshape(prod(rows), width), _index(rows), labels)
+
+
+def _from_matrix(matrix: NDArray[Any], index: pd.Index, labels: pd.Index) -> pd.DataFrame:
+    if _INTERNALS and matrix.size and matrix.dtype.kind in "biufc":  # the constructor is slow to infer
+        blocks = [(matrix.T, np.arange(matrix.shape[1]))]
+        return _INTERNALS.create_dataframe_from_blocks(blocks, index, labels)  # type: ignore[no-any-return]
+    return pd.DataFrame(_storable(matrix), index, labels, copy=False)
+
+
+def _numbered(count: int) -> pd.Index:
+    return pd.RangeIndex.from_range(range(count))  # type: ignore[no-any-return]
 
 
 def from_columns(columns: Mapping[Hashable, NDArray[Any]], rows: tuple[int, ...]) -> pd.DataFrame:
@@ -61,7 +74,7 @@ def _storable(array: NDArray[Any]) -> NDArray[Any]:
 
 def _index(shape: tuple[int, ...]) -> pd.Index:
     if len(shape) < 2:
-        return pd.RangeIndex(prod(shape))
+        return _numbered(prod(shape))
     # from_product would go through 64-bit codes, which can outweigh the values.
     codes = [
         np.broadcast_to(numbers.astype(np.min_scalar_type(-numbers.size - 2)), shape).reshape(-1)

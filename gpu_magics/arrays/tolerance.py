@@ -16,6 +16,12 @@ from gpu_magics.arrays.dense import Dense
 _RTOL = {"float64": 1e-12, "float32": 3e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
 _PARTS = {"complex128": "float64", "complex64": "float32", "complex32": "float16", "bcomplex32": "bfloat16"}
 _EXPONENTS = range(-1074, 1025)
+_PEAK_SHARE = 64  # float32 FFTs of up to 4 million points need a third of this at worst
+
+
+class Scale(NamedTuple):
+    size: float
+    meaning: str
 
 
 class Precision(NamedTuple):
@@ -34,10 +40,11 @@ def precision_of(x: object, array: Dense) -> Precision:
     return Precision(_RTOL.get(_PARTS.get(name, name), widest), name)
 
 
-def typical_magnitude(array: Dense) -> float:
-    """The lower quartile of the finite magnitudes other than zero, as the power of two just above it.
+def scale_of(array: Dense) -> Scale | None:
+    """From the finite magnitudes other than zero, each as the power of two just above it.
 
-    The mean or the largest would let a few huge values, such as a mask of -1e9, excuse every other error.
+    For real data it is the lower quartile: the mean or the largest would let a few huge values, such as a
+    mask of -1e9, excuse every other error. But an FFT leaves a share of its peak's rounding in every bin.
     """
 
     def exponents(block: Block) -> NDArray[np.int64]:
@@ -47,4 +54,9 @@ def typical_magnitude(array: Dense) -> float:
         return np.bincount(found - _EXPONENTS[0], minlength=len(_EXPONENTS))
 
     below = reduce(np.add, map_blocks(exponents, array.shape), np.zeros(len(_EXPONENTS), np.int64)).cumsum()
-    return ldexp(1, _EXPONENTS[int(np.searchsorted(below, below[-1] / 4))]) if below[-1] else 0.0
+    if not below[-1]:
+        return None
+    quartile, peak = (ldexp(1, _EXPONENTS[at]) for at in np.searchsorted(below, [below[-1] / 4, below[-1]]))
+    if array.dtype.kind == "c" and peak / _PEAK_SHARE > quartile:
+        return Scale(peak / _PEAK_SHARE, f"about 1/{_PEAK_SHARE} of the peak")
+    return Scale(quartile, "the size of a smallish expected value")

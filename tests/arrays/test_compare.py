@@ -1,4 +1,5 @@
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -41,7 +42,9 @@ def test_a_float32_product_passes_and_one_wrong_element_fails(place):
     for shown in repr(result), result._repr_html_():
         assert "Not close: 1 of 262,144 values" in shown
         assert "[300, 7]" in shown
-        assert f"rtol={result.rtol:.3g}, atol={result.atol:.3g} (for float32, at a scale of 8)" in shown
+        assert (
+            f"rtol={result.rtol:.3g}, atol={result.atol:.3g} (rtol suits float32; atol is rtol × 8," in shown
+        )
 
 
 @pytest.mark.parametrize("scale", [1e-20, 1, 1e20])
@@ -49,6 +52,32 @@ def test_the_default_tolerance_follows_the_scale(scale):
     expected = (np.linspace(-1, 1, 1001) * scale).astype("f4")
     assert compare(expected + np.float32(1e-6 * scale), expected)
     assert not compare(expected + np.float32(1e-3 * scale), expected)
+
+
+@pytest.mark.parametrize("length", [64, 4096, 4099, 2**18])
+def test_a_float32_spectrum_passes_and_one_wrong_bin_fails(length):
+    t = np.arange(length) / length
+    for signal in np.sin(65 * t) * np.hanning(length), np.exp(26j * np.pi * t), 100 + np.sin(9 * t):
+        spectrum, reference = np.fft.fft(signal.astype("c8")), np.fft.fft(signal)
+        assert spectrum.dtype == "c8"
+        assert compare(spectrum, reference)
+        spectrum[-20] += 1e-5 * np.abs(reference).max()
+        assert compare(spectrum, reference).worst.index.tolist() == [length - 20]
+
+
+def test_a_real_spectrum_is_told_the_tolerance_that_it_needs():
+    signal = np.sin(np.arange(4096) / 60) * np.hanning(4096)
+    sides = np.abs(np.fft.fft(signal.astype("c8"))), np.abs(np.fft.fft(signal))
+    result = compare(*sides)
+    assert not result
+    assert compare(*sides, atol=float(re.search("`atol=(.*)`", result.hint)[1]))
+
+
+def test_both_sides_show_the_digits_that_matter():
+    third = np.array([1 / 3])
+    assert "0.5  0.33333334" in repr(compare(np.float32([0.5]), third))
+    assert "0.33333334  0.3333333333333333" in repr(compare(third.astype("f4"), third, rtol=0))
+    assert "1e+300" in repr(compare(np.float32([0.5]), [1e300]))
 
 
 def test_a_mask_of_huge_values_excuses_nothing():

@@ -105,7 +105,7 @@ def test_a_product_is_close_until_one_element_is_wrong(device):
 
 def test_the_tolerance_follows_the_stored_type(device):
     exact = torch.linspace(1, 2, 100, device=device)
-    assert "for bfloat16" in repr(result := compare(exact.bfloat16(), exact))
+    assert "rtol suits bfloat16" in repr(result := compare(exact.bfloat16(), exact))
     assert result
     assert not compare(exact.bfloat16().float(), exact)
 
