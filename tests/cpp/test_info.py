@@ -27,6 +27,7 @@ def machine(monkeypatch):
     def install(*gpus):
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
         monkeypatch.setattr(calls, "started", lambda: False)
+        monkeypatch.setattr(info, "why_no_trace", lambda: None)
         for name, function in {
             "gpus": lambda: gpus,
             "ask": ask,
@@ -87,7 +88,6 @@ def test_cupy_without_its_compiler(machine, monkeypatch):
     pathfinder = pytest.importorskip("cuda.pathfinder")
     machine(nvml.Gpu(0, "GPU-0", "A100", A100))
     monkeypatch.setattr(pathfinder, "load_nvidia_dynamic_lib", load)
-    monkeypatch.setattr(info, "why_no_trace", lambda: None)
     reasons = {each.feature: each.reason for each in device_info().support}
     assert reasons["DeviceVec"] is None
     assert 'pip install "cupy-cuda12x[ctk]"' in reasons["describe"]
