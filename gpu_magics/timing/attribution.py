@@ -47,11 +47,13 @@ def attribute(
     def is_users(times: Integers) -> Integers:
         return (times >= began) & (spans.span_index(own_spans, times) < 0)
 
-    issued = spans.issue_times(records)
+    issued, known = spans.issue_times(records)
     work = records.work
     if not (users := is_users(issued)).all():
-        work, issued = work[users], issued[users]
-    work_places = moves.place_at(issued)
+        work, issued, known = work[users], issued[users], known[users]
+    work_places = np.where(
+        known, moves.place_at(issued), 0
+    )  # the GPU runs behind, so its own time says nothing
     waits, is_sync = _waits(records.calls, work, functions)
     users = is_users(spans.middles(waits)) & (waits["start"] <= ended)
     waits, is_sync = waits[users], is_sync[users]

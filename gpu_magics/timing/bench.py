@@ -156,7 +156,7 @@ class Bench:
         records = spans.finished(trace.drain(force=True))
         if gap := spans.why_incomplete(records, trace.full, waited_after=edges[-2]):
             raise _Incomplete(gap)
-        issued = spans.issue_times(records)
+        issued, _ = spans.issue_times(records)
         run = spans.span_index(edges, issued)
         measured = (run >= 0) & (spans.span_index(trace.own_spans, issued) < 0)
         work = records.work[measured]

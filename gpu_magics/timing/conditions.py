@@ -17,9 +17,9 @@ class Conditions:
         for number in numbers:
             gpu = devices.device(number).gpu
             self._throttles.setdefault(number, set()).update(nvml.throttle_reasons(gpu) or ())
-            # Counted, not matched by PID, which a container hides. A desktop's graphics do not count.
-            others = len(nvml.ask(gpu, "ComputeRunningProcesses") or ()) - 1
-            self._others[number] = max(self._others.get(number, 0), others)
+            if number not in self._others:  # on a crowded GPU this takes most of a second
+                # Counted, not matched by PID, which a container hides. A desktop's graphics do not count.
+                self._others[number] = max(len(nvml.ask(gpu, "ComputeRunningProcesses") or ()) - 1, 0)
 
     def warnings(self, only: Iterable[int] = ()) -> Iterator[Note]:
         for number in sorted(set(only) & set(self._others) or self._others):

@@ -1,8 +1,10 @@
 """When the user's code moved from line to line."""
 
 import linecache
+import sys
 from array import array
 from collections.abc import Callable
+from traceback import walk_stack
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +43,11 @@ class LineLog:
                 add([clock(), index])
 
         self.on_move = on_move
+        self._clock = clock
+        self._callers = _running_magic_calls()
+
+    def begin(self) -> None:
+        self._log[0] = self._clock()
 
     @property
     def full(self) -> bool:
@@ -51,8 +58,20 @@ class LineLog:
             self._log[-1] = 0
         log = np.frombuffer(self._log, "i8").reshape(-1, 2)
         log = log[: np.searchsorted(log[:, 0], ended, "right")]
-        times, where = np.r_[log[:, 0], ended], np.r_[log[:, 1], 0].astype("i4")
-        return Moves(times, where, [NOWHERE, *_places(list(self._indexes)[: where.max()])])
+        ran = list(self._indexes)[: log[:, 1].max()]
+        times, where = log[:, 0], log[:, 1].astype("i4")
+        # A body that awaits, or ends, hands back to the call of its magic. That time is still its own line's.
+        kept = np.array([True, *(line not in self._callers for line in ran)])
+        if not kept.all():
+            times, where = times[kept[where]], (np.cumsum(kept, dtype="i4") - 1)[where[kept[where]]]
+        places = _places([line for line in ran if line not in self._callers])
+        return Moves(np.r_[times, ended], np.r_[where, np.int32(0)], [NOWHERE, *places])
+
+
+def _running_magic_calls() -> set[tuple[str, int]]:
+    lines = [(frame.f_code.co_filename, line) for frame, line in walk_stack(sys._getframe())]
+    users = [line for line in lines if notebook.current().is_user_code(line[0])]
+    return {line for line in users if "get_ipython().run_" in linecache.getline(*line)}
 
 
 def _places(ran: list[tuple[str, int]]) -> list[Place]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpu_magics.errors import BadValue
 from gpu_magics.timing.statistics import Estimate
@@ -67,6 +67,10 @@ def timings(*, clear: bool = False) -> pd.DataFrame:
     if clear:
         _entries.clear()
     frame = pd.DataFrame([{"name": entry.name, **entry.params} for entry in entries] or {"name": []})
+    for param in frame.columns[frame.isna().any()]:  # pandas would make floats of whole numbers with gaps
+        given: list[Any] = [entry.params.get(param) for entry in entries]
+        if pd.api.types.infer_dtype(given) == "integer":
+            frame[param] = pd.array(given, dtype="Int64")
     for column in FIGURES:
         values = [entry.figures[column] for entry in entries]
         frame[column] = pd.array(values, dtype="Int64" if column == "runs" else "Float64")

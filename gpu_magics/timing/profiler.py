@@ -67,6 +67,7 @@ class profile:
             self._log = LineLog(self._now)
             stack.enter_context(follow_lines(self._log.on_move))
             self._stack = stack.pop_all()
+        self._log.begin()
         self._stopwatch.start()
         return self._result
 

@@ -59,20 +59,20 @@ def why_incomplete(records: Records, full: bool, *, waited_after: int | None) ->
 
 def middles(calls: Rows) -> Integers:
     """When each call was made. Its middle is safest from the error between two clocks."""
-    starts: Integers = calls["start"]
-    lengths: Integers = calls["end"] - starts
-    return starts + lengths // 2
+    times: Integers = calls["start"] + (calls["end"] - calls["start"]) // 2
+    return times
 
 
-def issue_times(records: Records) -> Integers:
-    """When the host asked for each piece of work; where that call was not recorded, when the work began."""
+def issue_times(records: Records) -> tuple[Integers, NDArray[np.bool_]]:
+    """When the host asked for each piece of work, and whether that is known. If not, when the work began."""
     work, calls = records.work, records.calls
     if not len(calls):
-        return work["start"].copy()
+        return work["start"].copy(), np.zeros(len(work), bool)
     order = np.argsort(calls["correlation"], kind="stable")
     ids = calls["correlation"][order]
     found = np.searchsorted(ids, work["correlation"]).clip(max=len(ids) - 1)
-    return np.where(ids[found] == work["correlation"], middles(calls)[order[found]], work["start"])
+    known = ids[found] == work["correlation"]
+    return np.where(known, middles(calls)[order[found]], work["start"]), known
 
 
 def span_index(edges: Integers | list[int], times: Integers) -> Integers:

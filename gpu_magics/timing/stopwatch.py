@@ -16,6 +16,7 @@ STARTED_CUDA = (
     "This run started CUDA on a device, so its wall time includes start-up. Run it again for GPU time."
 )
 NO_CUDA = "Nothing in this process has used the GPU, so this is the wall clock's time."
+_REHEARSALS = 3  # an event's first use, and cold code, cost microseconds that would be counted
 
 
 class Lap(NamedTuple):
@@ -59,9 +60,10 @@ class Stopwatch:
                 if contexts != self.contexts or len(self._pairs) != len(contexts):
                     self.close()
                     self.contexts, self._pairs = contexts, [EventPair(context) for context in contexts]
-                    self.start()  # a rehearsal: an event's first use, and cold code, cost microseconds
-                    self._watch.capturing()
-                    self._stop_and_wait()
+                    for _ in range(_REHEARSALS):
+                        self.start()
+                        self._watch.capturing()
+                        self._stop_and_wait()
         except CudaError as error:
             self._error = error
 

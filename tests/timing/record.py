@@ -54,6 +54,18 @@ def two_streams(first, second, large):
         large.max()
 
 
+def assorted(half, x):
+    half.sum()
+    half.max()
+    half.softmax(1)
+    half.sort()
+    half @ half
+    half.t() * half
+    half.cumsum(1)
+    half.clone()
+    x.argsort()
+
+
 def record(scenario, *arguments):
     """Everything that crossed from the gateway into the logic."""
     buffers, sizes, names, inputs = [], {}, {}, []
@@ -74,7 +86,7 @@ def record(scenario, *arguments):
         profile() as result,
     ):
         scenario(*arguments)
-    print(result, end="\n\n")
+    print(result, end="\n\n", flush=True)
     traced, moves, own_spans, _ = inputs
     return {
         "buffers": buffers,
@@ -108,6 +120,7 @@ def main():
         item_in_a_loop: (torch.ones(1000, device="cuda"),),
         download: (large,),
         slow_host: (x,),
+        assorted: (batch[:256, :256].half(), x),
         two_streams: (cupy.cuda.Stream(non_blocking=True), cupy.cuda.Stream(non_blocking=True), large),
     }
     traces = {scenario.__name__: record(scenario, *arguments) for scenario, arguments in scenarios.items()}

@@ -36,7 +36,7 @@ class Cupti:
 
     def __init__(self):
         self.subscribed = self.recording = False
-        self.attachments = self.dropped = 0
+        self.attachments = self.dropped = self.finalized = 0
         self._pending = []
 
     def add(self, kind, **fields):
@@ -70,7 +70,16 @@ class Cupti:
         self._wanted, self._filled, self.recording = wanted, filled, True
         return 0
 
+    def cuptiActivityDisable(self, kind):
+        self.recording = False
+        return 0
+
+    def cuptiUnsubscribe(self, subscriber):
+        self.subscribed = False
+        return 0
+
     def cuptiFinalize(self):
+        self.finalized += 1
         self.subscribed = self.recording = False
         return 0
 

@@ -55,6 +55,12 @@ def test_a_loop_over_sizes_gives_a_frame_to_plot_and_a_rerun_replaces_its_row():
     assert frame.bandwidth[0] is pd.NA
 
 
+def test_a_whole_number_param_stays_whole_beside_rows_without_it():
+    benchmark(list, name="plain", runs=3)
+    benchmark(list, params={"n": 2**53 + 1, "shape": (2, 3)}, runs=3)
+    assert (timings().n.tolist(), timings()["shape"][1]) == ([pd.NA, 2**53 + 1], (2, 3))
+
+
 def test_a_baseline_that_is_ambiguous_is_refused():
     for n in 1, 2:
         benchmark(list, name="old", params={"n": n}, runs=3)

@@ -141,6 +141,13 @@ def test_profile_has_the_editors_lines_and_those_of_earlier_cells(kernel):
     assert "tag = &#x27;&lt;b&gt;&#x27;" in reply.html
 
 
+def test_time_spent_awaiting_is_its_lines_and_the_magics_own_call_is_not_listed(kernel):
+    kernel.run("%%cudatime --profile -v p\nawait asyncio.sleep(0.1)\nq = 1")
+    assert kernel.get("p.lines.line[p.lines.host >= 0.1].tolist()") == [2]
+    kernel.run("%cudatime --profile -v p q = 2")
+    assert kernel.get("p.lines.source.tolist()") == ["q = 2"]
+
+
 @pytest.mark.parametrize("other", ["%%cudacheck", "%%gpumem --lines", "%%cudatime --profile"])
 @pytest.mark.parametrize("ours_first", [True, False])
 def test_stacked_magics_follow_the_same_lines(kernel, other, ours_first):

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from gpu_magics import CudaError, benchmark, measure_time, profile
-from gpu_magics.cuda.cupti import library, trace
+from gpu_magics.cuda.cupti import library, records, trace
 from gpu_magics.timing import line_log
 
 
@@ -191,3 +191,19 @@ def test_an_exception_passes_through_and_leaves_nothing_attached(machine, error)
     with pytest.raises(error):
         benchmark(fail_when_traced, runs=5, flush_l2=True)
     assert not trace.is_open()
+
+
+def test_with_work_unfinished_recording_stops_without_the_call_that_would_wait_for_it(machine, monkeypatch):
+    monkeypatch.delitem(sys.modules, "torch.autograd.profiler", raising=False)
+    with trace.Trace():
+        machine.cupti.add(records.KERNEL, start=0, end=0)
+    assert (machine.cupti.finalized, machine.cupti.subscribed) == (0, False)
+    with trace.Trace():
+        machine.launch(1e-6)
+    assert machine.cupti.finalized == 1
+
+
+def test_work_whose_call_was_not_recorded_is_given_to_no_line(machine):
+    with profile() as p:
+        machine.cupti.add(records.KERNEL, start=time.time_ns(), end=time.time_ns() + 1000, block=(1, 1, 1))
+    assert by_source(p, "launches") == {"(outside your lines)": 1}

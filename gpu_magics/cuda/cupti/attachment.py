@@ -6,7 +6,7 @@ import re
 import threading
 from collections import deque
 from collections.abc import Callable
-from ctypes import CFUNCTYPE, POINTER, byref, c_size_t, c_uint32, c_void_p
+from ctypes import CFUNCTYPE, POINTER, byref, c_size_t, c_uint8, c_uint32, c_void_p
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,6 @@ from gpu_magics.errors import Unavailable
 
 # The calls that give the GPU work or wait for it. Recording only these keeps a launch cheap.
 _WORK_OR_WAIT = re.compile(r"cu(da)?(Launch|GraphLaunch|Memcpy|Memset|\w+Synchronize)")
-_WORK_KINDS = (records.KERNEL, records.COPY, records.PEER_COPY, records.FILL)
-_CALL_KINDS = (records.DRIVER_CALL, records.RUNTIME_CALL)
 _BUFFER_BYTES = 4 * 2**20
 _UNDECODED_BUFFERS = 8  # decoding holds up the user's code, so it waits until memory calls for it
 _LARGEST_RECORD = 1024
@@ -38,6 +36,8 @@ class Attachment:
         self._lent: dict[int, NDArray[np.uint8]] = {}
         self._filled: deque[NDArray[np.uint8]] = deque()
         self._decoding = threading.Lock()
+        self._all_calls = True
+        self._saw_unfinished_work = False
 
     def attach(self) -> None:
         global _current
@@ -52,25 +52,19 @@ class Attachment:
         if status:
             raise library.error_for(status, "cuptiSubscribe")
         _current = self
-        library.call(
-            "cuptiActivitySetAttribute", _BUFFERS_COME_ZEROED, byref(c_size_t(1)), byref(ctypes.c_uint8(1))
-        )
+        _promise_zeroed_buffers(True)
         library.call("cuptiActivityRegisterCallbacks", _on_buffer_wanted, _on_buffer_filled)
-        for kind in _WORK_KINDS:
+        for kind in records.LAYOUTS:
             library.call("cuptiActivityEnable", kind)
-        self._record_work_and_waits()
 
     def record_all_calls(self, on: bool) -> None:
-        for kind in _CALL_KINDS:
-            library.call("cuptiActivityEnable" if on else "cuptiActivityDisable", kind)
-        if not on:
-            self._record_work_and_waits()
-
-    def _record_work_and_waits(self) -> None:
-        for key, name in library.functions().items():
-            if _WORK_OR_WAIT.match(name):
-                domain = "Driver" if key >> 16 == library.DRIVER else "Runtime"
-                library.attempt(f"cuptiActivityEnable{domain}Api", key & 0xFFFF, 1)
+        """Otherwise only work and waits. Enabling just those, without their kind, records nothing."""
+        if on != self._all_calls:
+            self._all_calls = on
+            for key, name in library.functions().items():
+                if not _WORK_OR_WAIT.match(name):
+                    domain = "Driver" if key >> 16 == library.DRIVER else "Runtime"
+                    library.attempt(f"cuptiActivityEnable{domain}Api", key & 0xFFFF, int(on))
 
     def flush(self, *, force: bool) -> None:
         """Never waits for the GPU. Without `force`, CUPTI keeps the buffers that hold unfinished work."""
@@ -81,11 +75,17 @@ class Attachment:
         global _current
         if _current is not self:
             return
+        ours = not rivals.active_profiler()  # one that started meanwhile has taken CUPTI over
         try:
-            self.flush(force=True)
+            if ours:
+                for kind in records.LAYOUTS:
+                    library.attempt("cuptiActivityDisable", kind)
+                self.flush(force=True)
         finally:
+            _promise_zeroed_buffers(False)
             library.attempt("cuptiUnsubscribe", self.subscriber)
-            if not rivals.active_profiler():  # one that started meanwhile has taken CUPTI over
+            # Finalizing waits for the GPU, beyond Ctrl-C's reach. Skipped, it is done by the next trace.
+            if ours and not self._saw_unfinished_work:
                 library.attempt("cuptiFinalize")
             _current = None
 
@@ -108,7 +108,16 @@ class Attachment:
             if dropped.value:
                 self._deliver(np.empty(0, records.WORK), np.empty(0, records.CALL), dropped.value)
             while self._filled:
-                self._deliver(*self.decoder.decode(self._filled.popleft()), 0)
+                work, calls = self.decoder.decode(self._filled.popleft())
+                self._saw_unfinished_work |= not work["end"].all()
+                self._deliver(work, calls, 0)
+
+
+def _promise_zeroed_buffers(zeroed: bool) -> None:
+    """It saves CUPTI from touching every page, in the middle of one of the user's launches."""
+    library.attempt(
+        "cuptiActivitySetAttribute", _BUFFERS_COME_ZEROED, byref(c_size_t(1)), byref(c_uint8(zeroed))
+    )
 
 
 def record_size(address: int) -> int:

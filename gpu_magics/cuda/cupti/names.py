@@ -8,7 +8,11 @@ _LONGEST = 72
 _INNERMOST_PARENTHESES = re.compile(r"\([^()]*\)")
 _INNERMOST_TEMPLATE = re.compile(r"<[^<>]*>")
 _LAMBDA = re.compile(r"::(\{lambda#\d+\}|operator( const)?(?![\w]))")
-_SCOPE = re.compile(r"\w*::(?=\w)")
+_SCOPE = re.compile(r"(?<![\w>])\w*::(?=\w)")
+_WORD = re.compile(r"[<>]|\b[A-Za-z_]\w*")
+_PLAIN_WORD = re.compile(
+    r"bool|char|const|double|false|float|int|long|short|signed|true|unsigned|void|array|tuple|integral_constant"
+)
 _INTEGER_SUFFIX = re.compile(r"\b(\d+)u?l*\b")
 
 
@@ -47,7 +51,10 @@ def shortened(signature: str) -> str:
         short = re.sub(r"\[abi:\w+\]", "", short)
         while (shorter := _INNERMOST_PARENTHESES.sub("", short)) != short:
             short = shorter
-        short = _INTEGER_SUFFIX.sub(r"\1", _SCOPE.sub("", _LAMBDA.sub("", short))).replace(" >", ">")
+        short = _LAMBDA.sub("", short)
+        while (shorter := _SCOPE.sub("", short)) != short:
+            short = shorter
+        short = _INTEGER_SUFFIX.sub(r"\1", short).replace(" >", ">")
         short = _fitted(short[_before_templates(short).rfind(" ") + 1 :])
     return short if len(short) <= _LONGEST else f"{short[: _LONGEST - 1]}…"
 
@@ -60,15 +67,16 @@ def _before_templates(name: str) -> str:
 
 
 def _fitted(name: str) -> str:
-    """Drops the deepest template arguments first: PyTorch names the operation one or two levels down."""
-    depths, depth = [], 0
-    for character in name:
-        depth += character == "<"
-        depths.append(depth)
-        depth -= character == ">"
-    limit = max(depths, default=0)
-    shown = name
-    while len(shown) > _LONGEST and limit > 1:
-        limit -= 1
-        shown = "".join(character for character, depth in zip(name, depths, strict=True) if depth <= limit)
+    """Keeps the deepest of the names in its template: that is where PyTorch and Thrust name the operation."""
+    kernel, bracket, arguments = name.partition("<")
+    if len(name) <= _LONGEST or not bracket:
+        return name
+    depths: dict[str, int] = {}
+    depth = 0
+    for word in _WORD.findall(arguments):
+        depth += (word == "<") - (word == ">")
+        if word not in "<>" and not _PLAIN_WORD.fullmatch(word):
+            depths.setdefault(word, depth)
+    while len(shown := f"{kernel}<{', '.join([*depths, '…'])}>") > _LONGEST and depths:
+        del depths[min(reversed(depths), key=depths.__getitem__)]
     return shown

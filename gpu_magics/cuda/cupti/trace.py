@@ -46,8 +46,7 @@ class Trace:
                 else:
                     self.attachment.flush(force=False)
                     self._take_parts()
-                if self._all_calls:
-                    self.attachment.record_all_calls(True)
+                self._choose_calls()
                 self.now = library.fastest_clock()
             except BaseException:
                 self.__exit__()
@@ -63,8 +62,16 @@ class Trace:
                     self.attachment.flush(force=False)
             finally:
                 _open.remove(self)
-            if self._all_calls and _open and not any(trace._all_calls for trace in _open):
-                self.attachment.record_all_calls(False)
+            if _open:
+                self._choose_calls()
+
+    def _choose_calls(self) -> None:
+        self.attachment.record_all_calls(any(trace._all_calls for trace in _open))
+
+    @property
+    def shared(self) -> bool:
+        """Whether another trace is open too."""
+        return len(_open) > 1
 
     def drain(self, *, force: bool = False) -> Records:
         """The records since the last drain. It also works once the trace has closed.

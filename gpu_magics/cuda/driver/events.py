@@ -4,7 +4,8 @@ from typing import Any
 
 from gpu_magics.cuda.driver import waits
 from gpu_magics.cuda.driver.calls import api, call
-from gpu_magics.cuda.driver.contexts import Context
+from gpu_magics.cuda.driver.contexts import Context, current_context
+from gpu_magics.cuda.error import error_for
 
 _LEGACY_STREAM = 1
 
@@ -16,6 +17,7 @@ class EventPair:
         self._context = context
         self._handle, self._stream = api().CUcontext(context.handle), api().CUstream(_LEGACY_STREAM)
         self._covers_context = waits.has_context_events()
+        self._record_context = api().cuCtxRecordEvent
         with context:
             self._start: Any = call("cuEventCreate", 0)
             self._stop: Any = call("cuEventCreate", 0)
@@ -25,11 +27,11 @@ class EventPair:
         self._record(self._start)
 
     def stop(self) -> None:
-        if self._covers_context:
-            call("cuCtxRecordEvent", self._handle, self._stop)
-        else:
+        if not self._covers_context:
             waits.wait_for_context(self._context)
             self._record(self._stop)
+        elif status := self._record_context(self._handle, self._stop)[0]:
+            raise error_for(int(status), "driver", call="cuCtxRecordEvent")
 
     def wait(self) -> None:
         waits.wait_for_event(self._stop)
@@ -42,9 +44,9 @@ class EventPair:
         api().cuEventDestroy(self._stop)
 
     def _record(self, event: Any) -> None:
-        driver = api()
-        driver.cuCtxPushCurrent(self._handle)
-        try:
-            driver.cuEventRecord(event, self._stream)  # a failure shows when the pair is read
-        finally:
-            driver.cuCtxPopCurrent()
+        """A failure shows when the pair is read."""
+        if current_context() == self._context:
+            api().cuEventRecord(event, self._stream)
+        else:
+            with self._context:
+                api().cuEventRecord(event, self._stream)
