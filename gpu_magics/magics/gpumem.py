@@ -96,7 +96,9 @@ class _State:
             usage, self._usage = self._usage, None
             self._tracking.close()
             self._since = usage.start if self._since is None else self._since
-            display(WatchLine(usage, self._since))
+            line = WatchLine(usage, self._since)
+            # Raw, because IPython's formatters would take a good part of what watching costs.
+            display({"text/plain": repr(line), "text/html": line._repr_html_()}, raw=True)
         if cell.error is not None and self._session.settings.out_of_memory_panel:
             _explain(cell.error)
 

@@ -44,7 +44,7 @@ class VariableChange(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class MemoryDifference(Displayable):
-    """Only what changed, largest change first."""
+    """Only what changed, largest change first, and ours before other processes'."""
 
     label: str
     earlier_label: str
@@ -124,8 +124,9 @@ def difference(earlier: MemoryReport, later: MemoryReport) -> MemoryDifference:
     ]
     ledger = [row for row in ledger if row.device in shared and row.before != row.after]
     variables = [row for row in variables if row.device in shared and row.before != row.after]
-    for rows in (ledger, variables):
-        rows.sort(key=lambda row: -abs(row.after - row.before))
+    not_ours = (kinds.OTHER_PROCESS, kinds.UNATTRIBUTED)
+    ledger.sort(key=lambda row: (row.kind in not_ours, -abs(row.after - row.before)))
+    variables.sort(key=lambda row: -abs(row.after - row.before))
     notes = [note for each in later.ledgers if each.device is None for note in each.notes]
     if missing := [each.device for each in later.ledgers if each.device not in shared]:
         notes.append(f"The earlier report did not cover {', '.join(map(place_of, missing))}.")
@@ -135,9 +136,12 @@ def difference(earlier: MemoryReport, later: MemoryReport) -> MemoryDifference:
 
 
 def _entries(report: MemoryReport) -> Counter[tuple[int | None, str, str]]:
-    return Counter(
-        {(each.device, *entry[:2]): entry.bytes for each in report.ledgers for entry in each.entries}
-    )
+    """Other processes share a row: they come and go, and would crowd out ours."""
+    entries: Counter[tuple[int | None, str, str]] = Counter()
+    for ledger in report.ledgers:
+        for owner, kind, count in ledger.entries:
+            entries[ledger.device, "other processes" if kind == kinds.OTHER_PROCESS else owner, kind] += count
+    return entries
 
 
 _ByVariable = Counter[tuple[int | None, str, bool]]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gpu_magics import libraries
 from gpu_magics.cuda import devices
 from gpu_magics.libraries.base import Level, PeakMeter
-from gpu_magics.memory.ledger import DeviceLedger, read_ledgers, resident_bytes
+from gpu_magics.memory.ledger import DeviceLedger, read_own_ledgers, resident_bytes
 
 SAMPLE_SECONDS = 0.02
 HOST = "the host"
@@ -82,7 +82,7 @@ class Gauge:
         if self._host:
             levels = {Source(HOST, None): self._host.level()}
         else:
-            self.ledgers = read_ledgers()
+            self.ledgers = read_own_ledgers()
             levels = {
                 source: Level(now, now, False) for source, now in in_use_by_source(self.ledgers).items()
             }
@@ -99,7 +99,9 @@ class Gauge:
             highest = self._highest  # a sample that straddles a reading goes to neither interval
             try:
                 now = (
-                    {Source(HOST, None): resident_bytes()} if self._host else in_use_by_source(read_ledgers())
+                    {Source(HOST, None): resident_bytes()}
+                    if self._host
+                    else in_use_by_source(read_own_ledgers())
                 )
             except Exception:  # the readings at both ends report it, on the user's thread
                 continue

@@ -8,7 +8,7 @@ import psutil
 from gpu_magics import libraries
 from gpu_magics.cuda import devices, nvml, presence
 from gpu_magics.cuda.driver import calls
-from gpu_magics.cuda.driver.contexts import contexts_in_use
+from gpu_magics.cuda.driver.contexts import Context, contexts_in_use
 from gpu_magics.libraries.base import Pool
 from gpu_magics.memory.processes import Process, Shares, shares
 from gpu_magics.memory.state import Capacity, capacity, host_state
@@ -50,19 +50,32 @@ class DeviceLedger(NamedTuple):
     identified: bool = True  # otherwise this process may be among `processes`
 
 
-def read_ledgers(device: int | None = None) -> list[DeviceLedger]:
-    """Every visible device's ledger, or one's. Cheap, and safe on any thread."""
+def read_ledgers(device: int | None = None, *, describe: bool = True) -> list[DeviceLedger]:
+    """Every visible device's ledger, or one's, on any thread. `describe` looks other processes up."""
     chosen = devices.visible() if device is None else [devices.device(device)]
-    if not chosen:
-        return [_host_ledger()]
-    contexts = contexts_in_use()
+    return _read(chosen, contexts_in_use(), describe) if chosen else [_host_ledger()]
+
+
+def read_own_ledgers() -> list[DeviceLedger]:
+    """The cheapest reading: of the devices in use, or else the first."""
+    chosen, contexts = devices.visible(), contexts_in_use()
+    if calls.bindings_installed():
+        in_use = {context.device for context in contexts} or {0}
+        chosen = [each for each in chosen if each.number in in_use]
+    return _read(chosen, contexts, describe=False)
+
+
+def _read(
+    chosen: Sequence[devices.Device], contexts: Sequence[Context], describe: bool
+) -> list[DeviceLedger]:
     all_pools = [pool for library in libraries.imported() for pool in library.pools(contexts)]
     ledgers = []
     for each in chosen:
         pools = [pool for pool in all_pools if pool.device == each.number]
         has_context = bool(pools) or any(context.device == each.number for context in contexts)
         known = has_context or calls.bindings_installed()
-        processes = shares(nvml.processes(each.gpu), has_context=has_context if known else None)
+        listed = nvml.processes(each.gpu)
+        processes = shares(listed, has_context=has_context if known else None, describe=describe)
         ledgers.append(account(each, capacity(each), processes, pools))
     return ledgers
 

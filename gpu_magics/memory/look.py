@@ -13,6 +13,7 @@ from gpu_magics.memory.holdings import Group, Holding, groups_of, holders_of, un
 from gpu_magics.memory.ledger import DeviceLedger, Entry
 
 _SHOWN_GROUPS = 10
+_SHOWN_PROCESSES = 8
 _FOLDED_GROUPS = 50
 _LEAST_UNNAMED = 2**20  # below this it is the allocator's rounding
 _LONGEST_NAME = 70
@@ -21,6 +22,10 @@ _LIBRARY_COLOURS = {
     "PyTorch": colours.VERMILION,
     "JAX": colours.BLUE,
     "RMM": colours.PURPLE,
+}
+_NO_NAME = {
+    "": "in use, but no name reaches it",
+    "PyTorch": "no name reaches it; any cuBLAS work areas are here",
 }
 _PALE = "66"  # an alpha channel
 _KIND_COLOURS = {
@@ -90,10 +95,12 @@ def ledger_blocks(ledger: DeviceLedger, label: str = "") -> Iterator[Block]:
         ]
         rows = [
             [str(each.pid), each.user or "", each.command or "not visible", size(each.bytes)]
-            for each in ledger.processes
+            for each in ledger.processes[:_SHOWN_PROCESSES]
         ]
         title = "Other processes" if ledger.identified else "Processes, perhaps this one among them"
-        yield Folded(f"{title} ({len(rows)})", [Table(columns, rows)])
+        count = len(ledger.processes)
+        rest = [Note(f"{count - len(rows)} smaller ones are in `.processes`.")] * (count > len(rows))
+        yield Folded(f"{title} ({count})", [Table(columns, rows), *rest])
 
 
 def holdings_blocks(
@@ -103,7 +110,14 @@ def holdings_blocks(
     groups, shown = groups_of(holdings), most or _SHOWN_GROUPS
     pools = [pool for ledger in ledgers for pool in ledger.pools]
     unnamed = [
-        ["(no name)", size(count), "", pool.name, place_of(pool.device), "in use, but no name reaches it"]
+        [
+            "(no name)",
+            size(count),
+            "",
+            pool.name,
+            place_of(pool.device),
+            _NO_NAME.get(pool.name, _NO_NAME[""]),
+        ]
         for pool, count in unnamed_bytes(pools, holdings).items()
         if count >= _LEAST_UNNAMED
     ]

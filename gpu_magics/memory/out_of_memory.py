@@ -12,13 +12,10 @@ from gpu_magics.display.units import size
 from gpu_magics.memory import advice, look
 from gpu_magics.memory.report import CUT_SHORT, MemoryReport, memory_report
 
-_REQUEST = re.compile(r"allocat(?:e|ing) (\d[\d,]*(?:\.\d+)?) ?([KMGTPE]?)(?:bytes|i?B)\b")
+_SIZE = r"(\d[\d,]*(?:\.\d+)? ?[KMGTPE]?)(?:bytes|i?B)\b"
+_REQUEST = re.compile(rf"allocat(?:e|ing) {_SIZE}")
 _DEVICE = re.compile(r"\bGPU[ _](\d+)")
-_FITS = "That fits now, so either {}'s own limit refused it, or the memory has been freed since."
-_FIXED = (
-    "{} keeps to the {} that it preallocated, of which {} is free. "
-    "`XLA_PYTHON_CLIENT_MEM_FRACTION`, set before it starts, changes that share."
-)
+_LIMIT = re.compile(rf"limit set to: {_SIZE}|{_SIZE} allowed")  # CuPy's words, and PyTorch's
 _LARGEST_SHOWN = 5
 _MOST_REMEDIES = 3
 _LONGEST_CHAIN = 5
@@ -28,6 +25,7 @@ _LONGEST_CHAIN = 5
 class OutOfMemory(Displayable):
     library: str
     requested: int | None
+    limit: int | None  # the library's own, where its error names one
     report: MemoryReport  # of the one device
 
     def _blocks(self) -> Iterator[Block]:
@@ -46,29 +44,44 @@ class OutOfMemory(Displayable):
 
     def _remedies(self) -> list[str]:
         (ledger,), holdings = self.report.ledgers, self.report.holdings
+        requested, free = self.requested or 0, ledger.free or 0
         own = [pool for pool in ledger.pools if pool.name.startswith(self.library)]
         # A library empties its own cache before it gives up; what is left there cannot be had.
         theirs = [pool for pool in ledger.pools if pool not in own]
-        fixed = next((pool for pool in own if pool.preallocation_setting), None)
-        room = fixed.cached if fixed else ledger.free or 0
-        missing = self.requested and max(self.requested - room, 0)
-        pooled = sum(pool.in_use + pool.cached for pool in ledger.pools)
-        least = min(missing or self.requested or pooled, pooled) // 20 + 1  # less would hardly help
-        impossible = (self.requested or 0) > (ledger.total or 2**63)
-        remedies = (
-            impossible and "That is more than the whole device has: check the shape, or work in pieces.",
-            missing == 0 and not fixed and _FITS.format(self.library),
-            advice.hidden_advice(holdings, least),
-            advice.graph_advice(holdings, least),
-            not fixed and advice.cache_advice(theirs, least),
-            not fixed and advice.preallocation_advice(theirs),
-            not fixed and advice.process_advice(ledger, missing or (ledger.total or 0) // 4),
-            not impossible and advice.deletion_advice(holdings, missing, least),
+        cause, room, possible = None, free, requested <= (ledger.total or requested)
+        if not possible:
+            cause = "That is more than the whole device has: check the shape, or work in pieces."
+        elif fixed := next((pool for pool in own if pool.preallocation_setting), None):
+            room = fixed.cached
+            cause = (
+                f"{self.library} keeps to the {size(fixed.in_use + room)} that it preallocated, of which "
+                f"{size(room)} is free. `XLA_PYTHON_CLIENT_MEM_FRACTION`, set before it starts, changes that."
+            )
+        elif self.limit and (left := self.limit - sum(pool.in_use + pool.cached for pool in own)) < free:
+            room, cause = left, f"{self.library}'s own limit of {size(self.limit)} refused it."
+        elif 0 < requested <= free:
+            cause = "That fits now, so memory has been freed since: the cell may succeed if you run it again."
+
+        missing = max(requested - room, 0)
+        pooled = sum(pool.in_use + pool.cached for pool in (own if cause and possible else ledger.pools))
+        least = min(missing or requested or pooled, pooled) // 20 + 1  # less would hardly help
+        if cause and possible:  # only the library's own arrays count against its limit
+            holdings = [each for each in holdings if each.pool.startswith(self.library)]
+        remedies = [advice.hidden_advice(holdings, least), advice.graph_advice(holdings, least)]
+        if not cause:
+            remedies += [
+                advice.cache_advice(theirs, least),
+                advice.preallocation_advice(theirs),
+                advice.process_advice(ledger, missing or (ledger.total or 0) // 4),
+            ]
+        found = [*filter(None, remedies)][: _MOST_REMEDIES - 1]
+        if possible and (deletion := advice.deletion_advice(holdings, missing, least)):
+            found.append(deletion)
+        return (
+            [cause, *found]
+            if cause
+            else found or ["Nothing with a name would free enough: try a smaller size."]
         )
-        found = [remedy for remedy in remedies if isinstance(remedy, str)][:_MOST_REMEDIES]
-        if fixed and not impossible:
-            found.append(_FIXED.format(self.library, size(fixed.in_use + fixed.cached), size(fixed.cached)))
-        return found or ["Nothing that has a name would free enough: try a smaller size."]
 
 
 def explain_out_of_memory(error: BaseException) -> OutOfMemory | None:
@@ -78,9 +91,8 @@ def explain_out_of_memory(error: BaseException) -> OutOfMemory | None:
         if library and devices.visible():
             named = _DEVICE.search(str(error))
             device = int(named[1]) if named and int(named[1]) < len(devices.visible()) else None
-            return OutOfMemory(
-                library.name, requested_bytes(error), memory_report(device=devices.device(device).number)
-            )
+            report = memory_report(device=devices.device(device).number)
+            return OutOfMemory(library.name, requested_bytes(error), _bytes_in(_LIMIT, error), report)
         if error.__cause__ is None:
             break
         error = error.__cause__
@@ -88,10 +100,18 @@ def explain_out_of_memory(error: BaseException) -> OutOfMemory | None:
 
 
 def requested_bytes(error: BaseException) -> int | None:
-    if match := _REQUEST.search(str(error)):
-        return round(float(match[1].replace(",", "")) * (1 << 10 * " KMGTPE".index(match[2] or " ")))
+    if requested := _bytes_in(_REQUEST, error):
+        return requested
     # Numba's message has no size, but its allocator's frame does.
     for frame, _ in walk_tb(error.__traceback__):
         if frame.f_code.co_name == "memalloc" and isinstance(count := frame.f_locals.get("size"), int):
             return count
     return None
+
+
+def _bytes_in(pattern: re.Pattern[str], error: BaseException) -> int | None:
+    if not (match := pattern.search(str(error))):
+        return None
+    written = match[match.lastindex or 0].replace(",", "")
+    number = written.rstrip("KMGTPE")
+    return round(float(number) * (1 << 10 * " KMGTPE".index(written[len(number) :] or " ")))

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache, lru_cache
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,13 +33,13 @@ class Shares(NamedTuple):
     identified: bool = True
 
 
-def shares(listed: Mapping[int, int | None] | None, *, has_context: bool | None) -> Shares:
+def shares(listed: Mapping[int, int | None] | None, *, has_context: bool | None, describe: bool) -> Shares:
     """`listed` is NVML's bytes by PID. `has_context` is None where the driver cannot be asked."""
     pid, on_host = os.getpid(), _on_host()
     found = listed is not None and pid in listed
     identified = found and (on_host or (_uses_gpu(pid) if has_context is None else has_context))
     others = tuple(
-        Process(other, size, *_describe(other, trusted=on_host or identified))
+        Process(other, size, *(_describe(other, trusted=on_host or identified) if describe else ()))
         for other, size in sorted((listed or {}).items(), key=lambda item: -(item[1] or 0))
         if not (identified and other == pid)
     )
@@ -95,11 +96,11 @@ def _without_arguments(words: list[str]) -> str:
     """The program and its script or module. Arguments can hold secrets, and outputs get saved and shared."""
     program = Path(words[0].split(" ")[0]).name
     if program.lower().startswith("python"):
-        for word, following in zip(words[1:], [*words[2:], ""], strict=False):
-            if word == "-m":
-                return f"{program} -m {following}"
+        for before, word in pairwise(words):
+            if before == "-m":
+                return f"{program} -m {word}"
             if word == "-c":
                 break
-            if not word.startswith("-"):
+            if not word.startswith("-") and before not in ("-X", "-W"):
                 return f"{program} {Path(word).name}"
     return program

@@ -60,7 +60,7 @@ class Release(Displayable):
             f"Dropped {dropped}."
             if (dropped := advice.listing([each.name for each in self.dropped], 6))
             else "",
-            f"Emptied {' and '.join(self.emptied)}." if self.emptied else "",
+            f"Emptied {advice.listing(self.emptied, 6)}." if self.emptied else "",
             f"{free}.",
         ]
         yield Headline(
@@ -90,8 +90,8 @@ def release_memory(what: str = "caches") -> Release:
         raise BadValue(f"cannot release {what!r}; choose from {', '.join(_DROPPED_KINDS)}")
     contexts = contexts_in_use()
     failure = _wait(contexts)
-    find_arrays()  # leads the libraries to custom pools
-    before = read_ledgers()
+    find_arrays(seconds=0.5)  # leads the libraries to custom pools
+    before = read_ledgers(describe=False)
     dropped = _drop(_DROPPED_KINDS[what], on_host=before[0].device is None)
     gc.collect()
     notes = [failure] if failure else _empty_caches(contexts)
@@ -153,7 +153,7 @@ def _taken(ledgers: Sequence[DeviceLedger]) -> dict[tuple[int, str], int]:
 
 def _shrunk(before: Sequence[DeviceLedger], after: Sequence[DeviceLedger]) -> list[str]:
     now = _taken(after)
-    plans = [f"{pool.name}'s FFT plans" for each in before for pool in each.pools if pool.plans]
+    plans = [f"the {pool.name} FFT plans" for each in before for pool in each.pools if pool.plans]
     if any(pool.plans for each in after for pool in each.pools):
         plans = []
     pools = [f"the {key[1]} cache" for key, taken in _taken(before).items() if now.get(key, 0) < taken]

@@ -14,12 +14,13 @@ from gpu_magics.libraries.base import ArrayFacts, Library
 from gpu_magics.memory.members import Members, Opener, Spell, named, openers
 from gpu_magics.notebook import HiddenRoot
 
-SEARCH_SECONDS = 1.2
+SEARCH_SECONDS = 1.4
+_NAMING_SECONDS = 4e-6  # set aside for each array found, to name it, count it and show it
 MOST_ALIASES = 8
 _LONGEST_EXPRESSION = 400
 _BATCH = 2048  # members between two looks at the clock
 _TURN = 50_000  # members after which a variable lets the others go first
-_HIDDEN_SHARE = 0.2  # of the time, kept for the hidden roots
+_HIDDEN_SHARE = 0.1  # of the time, kept for the hidden roots
 
 
 class Found(NamedTuple):
@@ -56,10 +57,11 @@ def find_arrays(
     """Search `namespace`, by default the notebook's variables, then `hidden`. No user code runs."""
     variables = list((notebook.current().namespace() if namespace is None else namespace).items())
     unnamed = [(root.name, root.value) for root in hidden]
-    began, graph = perf_counter(), _Graph()
+    graph = _Graph()
     with collector_paused():
-        graph.explore(variables, began + seconds * (1 - _HIDDEN_SHARE * bool(unnamed)))
-        graph.explore(unnamed, max(began + seconds, perf_counter() + seconds * _HIDDEN_SHARE / 2))
+        reserved = seconds * _HIDDEN_SHARE * bool(unnamed)
+        left = graph.explore(variables, seconds - reserved)
+        graph.explore(unnamed, left + reserved)
         return Search(graph.found(), graph.roots, graph.complete)
 
 
@@ -91,14 +93,15 @@ class _Graph:
         self._with_graphs: deque[tuple[int, Library]] = deque()
         self._in_graphs: set[int] = set()
 
-    def explore(self, roots: Sequence[tuple[str, object]], deadline: float) -> None:
-        """Root by root, so that `model` and not `optimizer` names the weights; each breadth first."""
+    def explore(self, roots: Sequence[tuple[str, object]], seconds: float) -> float:
+        """Root by root, so that `model` and not `optimizer` names the weights. Returns the time left."""
+        deadline = self._clock() + seconds
         first = len(self.roots)
         self.roots += [str(name) for name, _ in roots]
         turns: deque[_Queue] = deque()
         for position, (name, value) in enumerate(roots, first):
             if self._out_of_time(deadline):
-                return
+                break
             queue: _Queue = deque()
             self._meet(-1, _spell_root, position, [value], [name], queue)
             if queue:
@@ -111,9 +114,13 @@ class _Graph:
             queue = deque((node, members, 0) for members in named(library.graph(self._objects[node])))
             self._take_turns(deque([queue]), deadline)
         self._in_graphs.update(range(unnamed, len(self._first)))
+        return max(deadline - self._clock(), 0)
+
+    def _clock(self) -> float:
+        return perf_counter() + len(self._arrays) * _NAMING_SECONDS
 
     def _out_of_time(self, deadline: float) -> bool:
-        if late := perf_counter() > deadline:
+        if late := self._clock() > deadline:
             self.complete = False
         return late
 

@@ -52,7 +52,7 @@ class track_memory:
         cleanup, self._cleanup = self._cleanup, None
         try:
             with cleanup:
-                self._following.close()  # a library in a checkout of the user's would be followed as we read it
+                self._following.close()  # or a library in the user's own checkout is followed as we read it
                 self._tally.add(self._gauge.read(), self._line)
             self._tally.fill(self._usage, self._gauge.ledgers, by_line=self._by_line)
         except Exception:

@@ -56,7 +56,18 @@ def test_the_panel_deletes_only_as_much_as_is_missing(full):
     assert "`del a, b, c` frees 11.0 GiB." in panel(9 * GIB)
     assert "more than the whole device" in panel(17 * GIB)
     assert "del " not in panel(17 * GIB)
-    assert "CuPy's own limit" in panel(512 * MIB)
+    assert "That fits now" in panel(512 * MIB)
+
+
+@pytest.mark.parametrize("words", ["limit set to: 1,073,741,824 bytes).", "in use. 1.00 GiB allowed; Of"])
+def test_the_panel_names_the_librarys_own_limit_and_only_what_counts_against_it(full, words):
+    pools = [Pool(0, "CuPy", GIB, 0), Pool(0, "PyTorch", 4 * GIB, 9 * GIB)]
+    full(pools, ours=Array(GIB), theirs=Array(4 * GIB, pool="PyTorch"))
+    text = repr(explain_out_of_memory(MemoryError(f"Tried to allocate 2.00 MiB. {words}")))
+    assert text.splitlines()[1:3] == [
+        "CuPy's own limit of 1.00 GiB refused it.",
+        "`del ours` frees 1.00 GiB.",
+    ]
 
 
 def test_the_panel_says_when_del_alone_is_not_enough(full):

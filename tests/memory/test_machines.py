@@ -75,7 +75,7 @@ def test_rows_add_up_whatever_the_sources_say(machine):
 
 
 def test_another_process_is_named_without_its_arguments(machine):
-    command = [sys.executable, "-u", "-m", "code", "-q"]
+    command = [sys.executable, "-u", "-X", "utf8", "-m", "code", "-q"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
         other.stdout.read(1)
         machine.has(card(total=8 * GIB, used=4 * GIB, processes={other.pid: 4 * GIB}))

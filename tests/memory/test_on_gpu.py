@@ -10,7 +10,7 @@ pytestmark = pytest.mark.gpu
 MIB, GIB = 2**20, 2**30
 
 SET_UP = """
-import cupy as cp, torch, jax, jax.numpy as jnp, pandas as pd
+import gc, cupy as cp, torch, jax, jax.numpy as jnp, pandas as pd
 from gpu_magics import memory_report, memory_state, release_memory, track_memory
 MIB, GIB = 2**20, 2**30
 cp.ones(1, "f4").sum(), torch.ones(1, device="cuda")
@@ -20,6 +20,7 @@ def entry(owner, kind):
 def rows():
     return {row["name"]: row for row in memory_report().variables.to_dict("records")}
 jax_before_use = "JAX" in repr(memory_report()), len(jax._src.xla_bridge._backends)
+gc.collect(), gc.freeze()  # or every release would walk the three frameworks
 kept = {*globals(), "kept"}
 """
 CLEAN_UP = """
@@ -196,6 +197,17 @@ def test_out_of_memory_in_a_training_loop_names_the_graph(gpu):
 )
 def test_out_of_memory_says_what_was_asked_for(gpu, library, cell):
     assert f"{library} asked for 1.00 TiB" in gpu.attempt(cell).text
+
+
+def test_a_pools_limit_is_named_unless_the_panel_is_off(gpu):
+    cell = "cp.empty(GIB, 'u1')"
+    gpu.run("x = cp.empty(64 * MIB, 'u1'); cp.get_default_memory_pool().set_limit(GIB)")
+    explained = gpu.attempt(cell)
+    gpu.run("%config GpuMagics.out_of_memory_panel = False")
+    silent = gpu.attempt(cell)
+    gpu.run("%config GpuMagics.out_of_memory_panel = True\ncp.get_default_memory_pool().set_limit(0)")
+    assert "CuPy's own limit of 1.00 GiB refused it.\n`del x` frees 64.0 MiB." in explained.text
+    assert (silent.error, silent.displays) == ("OutOfMemoryError", [])
 
 
 @pytest.mark.parametrize("temporary", ["cp.empty(GIB, 'u1')", "torch.empty(GIB // 4, device='cuda')"])
