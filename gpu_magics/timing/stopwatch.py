@@ -56,13 +56,12 @@ class Stopwatch:
                     return
                 if _wait_for_dispatch():
                     gate.wait_for(contexts)
-                self._watch = gate.CaptureWatch(contexts)
                 if contexts != self.contexts or len(self._pairs) != len(contexts):
                     self.close()
                     self.contexts, self._pairs = contexts, [EventPair(context) for context in contexts]
                     for _ in range(_REHEARSALS):
                         self.start()
-                        self._watch.capturing()
+                        gate.capturing(self.contexts)
                         self._stop_and_wait()
         except CudaError as error:
             self._error = error
@@ -84,7 +83,7 @@ class Stopwatch:
             return Lap(host, error=error.with_traceback(None))
 
     def _finish(self, host: float) -> Lap:
-        if self._watch.capturing():
+        if gate.capturing(self.contexts):
             return Lap(host, reason=CAPTURING)
         finished = self._stop_and_wait()
         with own_work():

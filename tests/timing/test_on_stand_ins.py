@@ -207,3 +207,8 @@ def test_work_whose_call_was_not_recorded_is_given_to_no_line(machine):
     with profile() as p:
         machine.cupti.add(records.KERNEL, start=time.time_ns(), end=time.time_ns() + 1000, block=(1, 1, 1))
     assert by_source(p, "launches") == {"(outside your lines)": 1}
+
+
+def test_a_cupti_that_cannot_start_is_a_reason_and_no_error(machine):
+    machine.cupti.cuptiGetVersion = lambda version: 999
+    assert "cuptiGetVersion gave an unknown status (999)" in library.why_no_trace()

@@ -33,7 +33,8 @@ def why_no_trace() -> str | None:
     if load() is None:
         return f"CUPTI is not installed. Tracing {presence.needs_extra()}."
     version = ctypes.c_uint32()
-    call("cuptiGetVersion", ctypes.byref(version))
+    if status := attempt("cuptiGetVersion", ctypes.byref(version)):
+        return str(error_for(status, "cuptiGetVersion"))
     if version.value < _OLDEST_VERSION:
         return "Tracing needs CUPTI 12.6 or later; upgrade it, or the PyTorch that brought it."
     return None
