@@ -88,8 +88,10 @@ class Notebook:
         return lambda replacement: None
 
     def is_user_code(self, file: str) -> bool:
+        if file == "<string>":  # `python -c`, but also what dataclasses and the like generate
+            return sys.argv[:1] == ["-c"]
         if file.startswith("<"):
-            return file.startswith(("<stdin", "<python-input", "<ipython-input", "<string>"))
+            return file.startswith(("<stdin", "<python-input", "<ipython-input"))
         return not file.startswith(_installed_folders())
 
     def cell_number(self, file: str) -> int | None:

@@ -1,4 +1,5 @@
 import bdb
+import subprocess
 import sys
 import threading
 
@@ -6,6 +7,7 @@ import coverage
 import pytest
 
 from gpu_magics.lines import follow_lines
+from tests.support.child import environment
 
 PROGRAM = """\
 def double(x):
@@ -117,3 +119,16 @@ def test_under_a_debugger(program):
     alone, steps = steps, []
     assert Stepper().runcall(followed, program) == MOVES
     assert steps == alone != []
+
+
+def test_generated_code_is_not_the_users_in_a_script(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "from collections import namedtuple\n"
+        "from gpu_magics.lines import follow_lines\n"
+        "Point, files = namedtuple('Point', 'x y'), set()\n"
+        "with follow_lines(lambda file, line: files.add(file)):\n"
+        "    Point(1, 2)\n"
+        "assert files == {__file__}, files\n"
+    )
+    subprocess.run([sys.executable, script], check=True, env=environment())
