@@ -4,11 +4,8 @@ import json
 import pickle
 import random
 import statistics
-import subprocess
-import time
 import tracemalloc
-
-import psutil
+from itertools import pairwise
 
 import gpu_magics
 from benchmarks.harness import Row, median_seconds, needs_gpu, seconds
@@ -18,31 +15,21 @@ from tests.support.kernel import Kernel
 
 GiB = 2**30
 DAY = 86_400
-# Off, on, on, off: a drift in speed cancels. Each stretch holds two samples at the default rate.
+# A loop's speed wanders by more than 1% from one second to the next. So it is timed in stretches of about a
+# millisecond, and those round each sample are set against their neighbours, when the monitor is asleep.
 LAUNCHES = """
-import itertools, time, cupy as cp, gpu_magics
-
-x = cp.zeros(8)
-
-def seconds_a_launch(watched):
-    monitor = gpu_magics.MemoryMonitor() if watched else None
-    began = time.perf_counter()
-    for hundreds in itertools.count(1):
-        for _ in range(100):
-            cp.add(x, x, x)
-        if (passed := time.perf_counter() - began) > 0.42:
-            break
-    if watched:
-        monitor.close()
-    return passed / hundreds / 100
-
-seconds_a_launch(True)
-rounds = [[seconds_a_launch(watched) for watched in (False, True, True, False)] for _ in range(6)]
+stretches, began = [], time.perf_counter()
+while time.perf_counter() - began < 6:
+    for _ in range(100):
+        cp.add(x, x, x)
+    stretches.append((time.perf_counter(), monitor._recording.sampled))
 """
+NEAR = 10  # stretches on each side of a sample
 # The worst case: every sample differs from the last, and so becomes a message.
 GROWING = """
+time.sleep(0.1)
 held, began, cpu = [], time.perf_counter(), time.process_time()
-for _ in range(20):
+for _ in range({changes}):
     held.append(cp.empty(256, "u1"))
     time.sleep(0.2)
 share = (time.process_time() - cpu) / (time.perf_counter() - began)
@@ -52,14 +39,22 @@ share = (time.process_time() - cpu) / (time.perf_counter() - began)
 @needs_gpu
 def launches():
     with Kernel() as kernel:
+        kernel.run("import time, cupy as cp; x = cp.zeros(8); x += x")
+        kernel.run("%gpumem --live -v monitor")
         kernel.run(LAUNCHES)
-        rounds = kernel.get("rounds")
-    slowdowns = [(b + c) / (a + d) - 1 for a, b, c, d in rounds]
-    slowdown, plain = statistics.median(slowdowns), statistics.median(each[0] for each in rounds)
+        times, sampled = zip(*kernel.get("stretches"), strict=True)
+    lost = [
+        2 * (times[i + NEAR] - times[i - NEAR]) - (times[i + 2 * NEAR] - times[i - 2 * NEAR])
+        for i in range(2 * NEAR, len(times) - 2 * NEAR)
+        if sampled[i] != sampled[i - 1]
+    ]
+    whole = times[-1] - times[0]
+    slowdown, error = sum(lost) / whole, statistics.stdev(lost) * len(lost) ** 0.5 / whole
+    plain = statistics.median(later - earlier for earlier, later in pairwise(times)) / 100
     yield Row(
         "A launch-bound loop with the monitor on",
-        f"{slowdown:+.1%} (rounds from {min(slowdowns):+.1%} to {max(slowdowns):+.1%})",
-        f"no monitor: {duration(plain)} a launch",
+        f"{slowdown:+.2%} ± {error:.2%}, lost round {len(lost)} samples",
+        f"between samples, {duration(plain)} a launch",
         "1% slower or less",
         slowdown <= 0.01,
     )
@@ -67,21 +62,17 @@ def launches():
 
 @needs_gpu
 def processor():
-    query = ["nvidia-smi", "--query-gpu=memory.used,utilization.gpu", "--format=csv", "-lms", "200"]
-    with psutil.Popen(query, stdout=subprocess.DEVNULL) as peer, Kernel() as kernel:
-        try:
-            kernel.run("import time, cupy as cp; x = cp.empty(2**20)")
-            kernel.run("%gpumem --live")
-            began, cpu = time.perf_counter(), sum(peer.cpu_times()[:2])
-            kernel.run(GROWING)
-            peers_share = (sum(peer.cpu_times()[:2]) - cpu) / (time.perf_counter() - began)
-        finally:
-            peer.terminate()
+    with Kernel() as kernel:
+        kernel.run("import time, cupy as cp; x = cp.empty(2**20)")
+        kernel.run(GROWING.format(changes=5))
+        unwatched = kernel.get("share")
+        kernel.run("%gpumem --live")
+        kernel.run(GROWING.format(changes=20))
         share = kernel.get("share")
     yield Row(
         "The kernel's CPU at the default rate, with a change in every sample",
         f"{share:.2%} of a core",
-        f"`nvidia-smi -lms 200`, device totals only: {peers_share:.2%}",
+        f"the same cell with no monitor {unwatched:.2%}",
         "1% or less",
         share <= 0.01,
     )

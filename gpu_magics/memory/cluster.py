@@ -91,7 +91,7 @@ def cluster_report(client: Any, label: str = "", *, timeout: float = 5.0) -> Clu
 
     A worker that has died, lacks gpu_magics or takes more than `timeout` seconds is a row that says so.
     """
-    if not isinstance(label, str) or not isinstance(timeout, Real):
+    if not isinstance(label, str) or not isinstance(timeout, (float, Real)):
         raise BadType("cluster_report takes a client, a label as text, and timeout=SECONDS")
     if not 0 < timeout <= LONGEST_TIMEOUT:
         raise BadValue(f"the timeout is more than 0 and at most {LONGEST_TIMEOUT} s, not {timeout}")

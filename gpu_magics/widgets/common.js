@@ -18,8 +18,7 @@ export function size(bytes) {
   let step = 0;
   for (; bytes >= 1023.5 && step < units.length - 1; step++) bytes /= 1024;
   const digits = step === 0 || bytes >= 99.95 ? 0 : bytes >= 9.995 ? 1 : 2;
-  const figure = bytes.toLocaleString("en", { minimumFractionDigits: digits, maximumFractionDigits: digits });
-  return `${figure} ${units[step]}`;
+  return `${bytes.toFixed(digits).replace(/^1(?=\d{3})/, "1,")} ${units[step]}`;
 }
 
 /** False where the kernel that made the widget is gone, as after a restart. */

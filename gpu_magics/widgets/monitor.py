@@ -6,8 +6,7 @@ import asyncio
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import partial
+from contextlib import nullcontext, suppress
 from numbers import Real
 from time import time
 from typing import TYPE_CHECKING, Any
@@ -18,7 +17,7 @@ from gpu_magics.display.blocks import Block
 from gpu_magics.errors import BadType, BadValue
 from gpu_magics.memory.advice import hidden_advice
 from gpu_magics.memory.cluster_poll import ClusterPoll
-from gpu_magics.memory.live.gauges import Sample, read_local
+from gpu_magics.memory.live.gauges import LocalReader, Sample
 from gpu_magics.memory.live.history import Track
 from gpu_magics.memory.live.recording import Recording
 from gpu_magics.memory.live.sampler import Sampler, fork_guard
@@ -54,19 +53,17 @@ class MemoryMonitor(NotebookWidget):
     def __init__(
         self, interval: float = DEFAULT_INTERVAL, client: Any = None, *, device: int | None = None
     ) -> None:
-        if not isinstance(interval, Real) or isinstance(interval, bool):
+        if not isinstance(interval, (float, Real)) or isinstance(interval, bool):
             raise BadType(f"the interval is a number of seconds, not a {type(interval).__name__}")
         if not SHORTEST_INTERVAL <= interval <= LONGEST_INTERVAL:
             raise BadValue(f"the interval is {SHORTEST_INTERVAL} to {LONGEST_INTERVAL:.0f} s, not {interval}")
         if client is not None and device is not None:
             raise BadValue("a device can be chosen on this machine, not in a cluster")
         self._cluster = None if client is None else ClusterPoll(client)
-        self._read: Callable[[], Sample] = (
-            self._cluster.sample if self._cluster else partial(read_local, device)
-        )
+        self._read: Callable[[], Sample] = self._cluster.sample if self._cluster else LocalReader(device)
         first = self._read()
         super().__init__()
-        self._interval, self._device = float(interval), device
+        self._interval = float(interval)
         self._lock = threading.RLock()
         self._recording = Recording(time())
         self._audience = Audience(self._recording.began)
@@ -80,8 +77,9 @@ class MemoryMonitor(NotebookWidget):
         self._cleanup.callback(self._notebook.cell_ended.subscribe(self._cell_ended))
         if cell := self._notebook.running:
             self._recording.start_cell(self._recording.began, cell)
+        self._recording.add(self._recording.began, first)
         self._list_variables()
-        self._publish(self._recording.add(self._recording.began, first))
+        self._publish()
         self._start()
 
     @property
@@ -122,52 +120,56 @@ class MemoryMonitor(NotebookWidget):
     def _now(self) -> float:
         return max(time(), self._recording.sampled)  # the clock can be set back
 
-    def _tick(self) -> None:
-        self._sample()
-        with self._lock:
-            # Without the extension there is no telling a silent view from a busy kernel.
-            between_cells = not self._notebook.running and self._notebook.front_end() != "unknown"
-            self._audience.pass_time(self._now(), idle=between_cells)
-            self._stop_if_unwatched()
-
-    def _sample(self, *, exactly: bool = False) -> None:
+    def _tick(self, hurried: bool) -> None:
+        sample = None
         try:
-            # A cluster takes a while to answer, and no cell should wait for that.
-            answer = self._read() if self._cluster else None
-            with self._lock, fork_guard.reading:
-                if self._sampler:
-                    sample = answer or self._read()
-                    self._publish(self._recording.add(self._now(), sample, exactly=exactly))
+            with nullcontext() if self._cluster else fork_guard.reading:
+                sample = self._read()
         except Exception as error:  # printed from here, it would land in whichever cell ran last
             with self._lock:
                 self._recording.add_failure(self._now(), error)
-                self._publish(self._recording.add_gap(self._now()))
+        with self._lock:
+            if not self._sampler:
+                return
+            recording, now = self._recording, self._now()
+            self._publish(recording.add(now, sample, exactly=hurried) if sample else recording.add_gap(now))
+            # Without the extension there is no telling a silent view from a busy kernel.
+            between_cells = not self._notebook.running and self._notebook.front_end() != "unknown"
+            self._audience.pass_time(now, idle=between_cells)
+            self._stop_if_unwatched()
+
+    def _sample_now(self) -> None:
+        # A cluster takes a while to answer, and no cell should wait for that.
+        if (sampler := self._sampler) and not self._cluster:
+            sampler.hurry()
 
     def _list_variables(self) -> None:
         try:
             if not self._cluster:
-                self._recording.variables = largest_variables(self._device)
+                devices = [track.source.device for track in self._recording.history.tracks.values()]
+                self._recording.variables = largest_variables(devices)
         except Exception as error:
             self._recording.add_failure(self._now(), error)
 
     # Cells
 
     def _cell_started(self, cell: CellRun) -> None:
+        self._sample_now()
         with self._lock:
-            if self._sampler:
-                if not self._cluster:
-                    self._sample()
-                self._recording.start_cell(self._now(), cell)
-                self._publish(always=True)
+            if not self._sampler:
+                return
+            self._recording.start_cell(self._now(), cell)
+            self._publish(always=True)
         # This waits for the kernel's sending thread. A cell that keeps the GIL would hold our message back.
         sys.stdout.flush()
 
     def _cell_ended(self, cell: CellRun) -> None:
         with self._lock:
             if self._sampler:
-                self._list_variables()
-                if not self._cluster:
-                    self._sample(exactly=True)
+                self._list_variables()  # first: it leads the libraries to custom pools
+        self._sample_now()
+        with self._lock:
+            if self._sampler:
                 self._recording.end_cell(self._now(), failed=cell.error is not None)
                 self._publish(always=True)
         self._do_waiting()
@@ -226,8 +228,7 @@ class MemoryMonitor(NotebookWidget):
             outcome = self._cluster.release() if self._cluster else _free_here()
         except Exception as error:
             outcome = f"Could not free the caches: {error}"
-        if not self._cluster:
-            self._sample(exactly=True)
+        self._sample_now()
         self.send({"type": "freed", "outcome": outcome})
 
     def _ipython_display_(self) -> None:

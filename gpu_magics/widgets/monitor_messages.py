@@ -21,6 +21,7 @@ def source(track: Track) -> dict[str, Any]:
         "isGpu": each.device is not None,
         "total": each.total,
         "workers": each.workers,
+        "splitKnown": each.split_known,
         "labels": each.labels,
     }
 

@@ -1,5 +1,6 @@
 """Hardware that we lack: many GPUs and hosts, put through the real accounting."""
 
+import threading
 import time
 
 from gpu_magics.cuda import devices
@@ -52,18 +53,21 @@ class Card:
 
     def reset(self):
         self.in_use = self.cached = self.failures = 0
+        self.answering = threading.Event()
+        self.answering.set()
 
     def install(self):
         gauges.read_ledgers = self._read
 
     def wait_for_sample(self):
-        enough = self.readings + 2  # the first may have begun already
+        enough = self.readings + 5  # a sample can take three, and one may have begun already
         while self.readings < enough:
             time.sleep(0.005)
 
-    def _read(self, device):
+    def _read(self, device, *, describe):
         if device is not None:
             devices.device(device)
+        self.answering.wait(60)
         if self.failures:
             self.failures -= 1
             raise OSError("the GPU is lost")

@@ -1,6 +1,6 @@
 """Records a short session on a real GPU, for the tests and for the pictures in the docs.
 
-python -m tests.monitor.record tests/monitor/session.json [--unit GIB]
+python -m tests.monitor.record tests/monitor/session.json
 """
 
 import argparse
@@ -14,13 +14,14 @@ from tests.support.kernel import Kernel
 
 # Each cell, with the seconds for which its user then thinks.
 CELLS = [
-    ("scans = [cp.ones((rows, 8192), 'f4') for _ in range(4)]", 0.7),
+    ("scans = [cp.ones((rows, 8192), 'f4') for _ in range(4)]\nmask = scans[0] > 0", 1.0),
     (
         """
         spectra = []
         for scan in scans:
-            for _ in repeat_for(0.4):
-                power = abs(cp.fft.rfft(scan)) ** 2
+            for _ in repeat_for(0.6):
+                power = train_step(model, optimizer, 0.01)
+abs(cp.fft.rfft(scan)) ** 2
             spectra.append(power)
         """,
         0.6,
@@ -29,8 +30,8 @@ CELLS = [
     ("%gpumem --release", 0.6),
     (
         """
-        for batch in (2, 4, 6, 9, 12):
-            for _ in repeat_for(0.7):
+        for batch in (4, 8, 12):
+            for _ in repeat_for(1.5):
                 train_step(model, optimizer, batch)
         """,
         0.8,
@@ -39,11 +40,12 @@ CELLS = [
     (
         """
         embeddings = []
-        for _ in range(8):
-            for _ in repeat_for(0.25):
+        for _ in range(7):
+            for _ in repeat_for(0.4):
                 with torch.no_grad():
-                    embedding = model(torch.randn(rows // 2, 4096, device="cuda"))
+                    embedding = model(torch.randn(rows, 4096, device="cuda")).float()
             embeddings.append(embedding)
+        centroids = embedding[::8].clone()
         """,
         0.9,
     ),
@@ -51,7 +53,7 @@ CELLS = [
 SET_UP = """
 import time, cupy as cp, torch
 
-rows = int({unit} * 2**30) // (4 * 8192)
+rows = torch.cuda.mem_get_info()[1] // 32 // (4 * 8192)  # the peak is about half of the card
 blocks = [(torch.nn.Linear(4096, 4096, device="cuda"), torch.nn.GELU()) for _ in range(12)]
 model = torch.nn.Sequential(*sum(blocks, ())).bfloat16()
 del blocks
@@ -66,12 +68,17 @@ def repeat_for(seconds):
 
 def train_step(model, optimizer, batch):
     optimizer.zero_grad()
-    model(torch.randn(batch * rows // 12, 4096, device="cuda")).square().mean().backward()
+    loss = model(torch.randn(int(batch * rows / 12), 4096, device="cuda")).square().mean()
+    loss.item()
+    loss.backward()
     optimizer.step()
 
+train_step(model, optimizer, 0.01)
 abs(cp.fft.rfft(cp.ones((2, 8192), "f4"))) ** 2;
 """
-NEIGHBOUR = "import cupy, sys; held = cupy.empty(int(float(sys.argv[1]) * 2**30), 'u1'); sys.stdin.read()"
+NEIGHBOUR = (
+    "import cupy, sys; held = cupy.empty(cupy.cuda.Device().mem_info[1] // 12, 'u1'); sys.stdin.read()"
+)
 SAVE = """
 import json
 from pathlib import Path
@@ -92,15 +99,14 @@ Path("session.json").write_text(json.dumps({
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("file", type=Path)
-    parser.add_argument("--unit", type=float, default=3.5, help="the session's peak is about 12 of these")
     options = parser.parse_args()
-    command = [sys.executable, "-c", NEIGHBOUR, str(2 * options.unit)]
+    command = [sys.executable, "-c", NEIGHBOUR]
     with subprocess.Popen(command, stdin=subprocess.PIPE), Kernel() as kernel:
-        kernel.run(SET_UP.format(unit=options.unit))
-        kernel.run("%gpumem --live --device 0 --interval 0.1 -v monitor")
+        kernel.run(SET_UP)
+        kernel.run("%gpumem --live --device 0 --interval 0.05 -v monitor")
         time.sleep(0.6)
         for source, pause in CELLS:
-            kernel.run(source)
+            print(kernel.run(source).text, flush=True)
             time.sleep(pause)
         kernel.run(SAVE)
         session = json.loads((kernel.folder / "session.json").read_text())

@@ -10,7 +10,7 @@ import pytest
 
 import gpu_magics
 from gpu_magics.display.blocks import as_html, as_text
-from gpu_magics.memory.live import history
+from gpu_magics.memory.live import gauges, history
 from gpu_magics.memory.live.gauges import Figures, Sample, Source, figures_of, source_of
 from gpu_magics.memory.live.recording import MOST_CELLS, Recording
 from gpu_magics.memory.live.variables import Variable, Variables
@@ -47,6 +47,15 @@ def test_layers(described, layers):
 def test_a_pool_that_tells_only_its_size_is_not_called_unused():
     found = ledger(used=30, ours=21, pools=[pool(20, 0, "RMM", split_known=False)])
     assert (source_of(found).labels[0], figures_of(found, None).in_use) == ("In use or cached", 20 * GiB)
+
+
+def test_an_allocation_in_the_middle_of_a_reading_is_nobody_elses(monkeypatch):
+    before, after = (ledger(used=3 + gib, ours=1 + gib, pools=[pool(gib, 0)]) for gib in (0, 20))
+    torn = ledger(used=23, ours=1, pools=[pool(0, 0)])
+    readings = iter([before, before, torn, after, after])
+    monkeypatch.setattr(gauges, "read_ledgers", lambda device, describe: [next(readings)])
+    read = gauges.LocalReader(None)
+    assert [in_gib(read().gauges[0][1]) for _ in range(2)] == [[0, 0, 1, 2, None, 3], [20, 0, 1, 2, None, 23]]
 
 
 def test_only_changes_are_kept_but_the_clock_moves():
@@ -132,8 +141,8 @@ def test_the_static_picture_shows_a_spike_narrower_than_a_pixel_and_escapes_name
 
 def test_the_static_form_of_many_devices_lists_the_fullest():
     recording = Recording(BEGAN)
-    gauges = [sample(n * GiB, source=Source(str(n), n, "GPU", TOTAL)).gauges[0] for n in range(60)]
-    recording.add(BEGAN, Sample(gauges))
+    many = [sample(n * GiB, source=Source(str(n), n, "GPU", TOTAL)).gauges[0] for n in range(60)]
+    recording.add(BEGAN, Sample(many))
     lines = as_text(monitor_static.blocks(recording)).splitlines()
     assert (lines[0][:11], lines[2][:6], len(lines)) == ("60 devices.", "GPU 59", 53)
 

@@ -185,15 +185,18 @@ def test_eight_gpus_fit_a_narrow_panel_in_both_themes(tab):
 
 
 def test_many_gpus_are_a_sortable_table(tab):
-    tab.run("card.count = 12")
+    tab.run("card.count = 1000")
     monitor = shown(tab)
     first = monitor.locator("tbody tr").first
-    expect(monitor.locator("tbody tr")).to_have_count(12)
     button(monitor, "Used").click()
-    expect(first).to_contain_text("GPU 324.0 GiB")
+    expect(first).to_contain_text("GPU 1325.0 GiB")
     first.click()
     tab.page.keyboard.press("ArrowDown")
-    expect(monitor.locator(".gm-title")).to_contain_text("GPU 6")
+    expect(monitor.locator(".gm-title")).to_contain_text("GPU 36 ")
+    monitor.locator(".gm-table").evaluate("table => table.scrollTo(0, table.scrollHeight)")
+    expect(monitor.locator("tbody tr").last).to_contain_text("GPU 9893.00 GiB")
+    assert monitor.locator("tbody tr").count() < 50
+    tab.run("monitor.close()")
 
     report = tab.run("""
         from gpu_magics.memory.cluster import report_of

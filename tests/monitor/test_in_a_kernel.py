@@ -23,9 +23,11 @@ def module_kernel():
         started.run("""
             import time, ipywidgets
             from tests.monitor.made_up import Card
+            from gpu_magics.memory.live import sampler
             from gpu_magics.widgets import monitor_audience
 
             card = Card()
+            sampler.HURRY_SECONDS = 1.0  # for a busy machine
             card.install()
             registry = getattr(ipywidgets.widgets.widget, "_instances", None)
             models = lambda: ipywidgets.Widget.widgets if registry is None else registry
@@ -77,6 +79,13 @@ def test_a_sampling_failure_shows_in_the_widget_and_in_no_cell(kernel, page):
     assert {"stream", "error", "display_data"}.isdisjoint(map(kind_of, messages))
     assert kernel.get("monitor._status['failure'][1:]") == ("OSError: the GPU is lost", False)
     assert kernel.get("monitor.history.used.isna().tolist()") == [False, True, False, True, False]
+
+
+def test_a_driver_that_blocks_holds_up_no_cell(kernel, page):
+    kernel.run("card.answering.clear(); card.in_use = 4")
+    assert kernel.run("print(int(monitor.history.in_use.max()))", timeout=20).stdout == "0\n"
+    kernel.run("card.answering.set(); card.wait_for_sample()")
+    assert kernel.get("int(monitor.history.in_use.max())") == 4 * GiB
 
 
 def test_free_waits_for_the_running_cell(kernel, page):
@@ -191,7 +200,7 @@ def test_a_script_forks_between_readings_and_exits_with_the_monitor_on():
 
         read, lock = gauges.read_ledgers, threading.Lock()
 
-        def slowly(device):
+        def slowly(device, describe):
             with lock:
                 time.sleep(0.03)
                 return read(device)

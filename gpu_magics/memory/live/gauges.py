@@ -7,6 +7,7 @@ from gpu_magics.cuda import devices, nvml
 from gpu_magics.memory.ledger import CACHED, IN_USE, PLANS, POOL, PREALLOCATED, DeviceLedger, read_ledgers
 
 LAYERS = ("in_use", "cached", "rest_of_process", "other_processes", "unattributed")
+_MOST_READINGS = 3
 
 
 class Figures(NamedTuple):
@@ -83,9 +84,23 @@ def figures_of(ledger: DeviceLedger, utilisation: float | None) -> Figures:
     return Figures(in_use, cached, ours - pools, beyond, None, ledger.used, utilisation)
 
 
-def read_local(device: int | None = None) -> Sample:
+class LocalReader:
     """This process's view of its devices. Safe on any thread, and starts no CUDA."""
-    ledgers = read_ledgers(device)
-    gpus = {each.uuid: each.gpu for each in devices.visible()}
-    gauges = [(source_of(each), figures_of(each, nvml.utilisation(gpus.get(each.uuid)))) for each in ledgers]
-    return Sample(gauges, notes_of(ledgers))
+
+    def __init__(self, device: int | None) -> None:
+        self._device = device
+        self._remainders: list[object] = []
+
+    def __call__(self) -> Sample:
+        # The pools and the driver are read one after the other. An allocation in between would be drawn as a
+        # spike in someone else's memory, so a change there must be seen twice.
+        for _ in range(_MOST_READINGS):
+            ledgers = read_ledgers(self._device, describe=False)
+            earlier, self._remainders = self._remainders, [figures_of(each, None)[2:5] for each in ledgers]
+            if earlier == self._remainders or ledgers[0].device is None:
+                break
+        gpus = {each.uuid: each.gpu for each in devices.visible()}
+        busy = [nvml.utilisation(gpus.get(each.uuid)) for each in ledgers]
+        return Sample(
+            list(zip(map(source_of, ledgers), map(figures_of, ledgers, busy), strict=True)), notes_of(ledgers)
+        )

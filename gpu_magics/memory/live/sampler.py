@@ -4,7 +4,11 @@ import atexit
 import os
 import threading
 from collections.abc import Callable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from time import monotonic
 
+HURRY_SECONDS = 0.25
 _PATIENCE_SECONDS = 2.0  # for a reading that hangs, as NVML's does when a GPU has fallen off the bus
 
 
@@ -33,10 +37,15 @@ if hasattr(os, "register_at_fork"):
 
 
 class Sampler:
-    """Calls `tick` every `interval()` seconds, until it is stopped."""
+    """Calls `tick` every `interval()` seconds, until it is stopped. `tick` is told whether it was hurried.
 
-    def __init__(self, tick: Callable[[], None], interval: Callable[[], float]) -> None:
-        self._stopped = threading.Event()
+    Only this thread reads the driver, which can block for seconds while other processes start.
+    """
+
+    def __init__(self, tick: Callable[[bool], None], interval: Callable[[], float]) -> None:
+        self._requests: SimpleQueue[threading.Event] = SimpleQueue()
+        self._stopped = False
+        self._busy_since: float | None = None
         self._thread = threading.Thread(
             target=self._run, args=(tick, interval), name="gpu_magics sampler", daemon=True
         )
@@ -44,17 +53,35 @@ class Sampler:
         atexit.register(self.join)
         self._thread.start()
 
+    def hurry(self) -> None:
+        """Have a sample taken now, and wait for it briefly: not at all, if a reading is stuck."""
+        since = self._busy_since
+        self._requests.put(taken := threading.Event())
+        taken.wait(HURRY_SECONDS if since is None else since + HURRY_SECONDS - monotonic())
+
     def stop(self) -> None:
-        self._stopped.set()
+        self._stopped = True
+        self._requests.put(threading.Event())
 
     def join(self) -> None:
         self.stop()
         if self._thread is not threading.current_thread():
             self._thread.join(_PATIENCE_SECONDS)
 
-    def _run(self, tick: Callable[[], None], interval: Callable[[], float]) -> None:
+    def _run(self, tick: Callable[[bool], None], interval: Callable[[], float]) -> None:
         try:
-            while not self._stopped.wait(interval()):
-                tick()
+            while True:
+                requests = []
+                with suppress(Empty):
+                    requests.append(self._requests.get(timeout=interval()))
+                while not self._requests.empty():
+                    requests.append(self._requests.get())
+                if self._stopped:
+                    return
+                self._busy_since = monotonic()
+                tick(bool(requests))
+                self._busy_since = None
+                for taken in requests:
+                    taken.set()
         finally:
             atexit.unregister(self.join)

@@ -1,10 +1,12 @@
 """The largest variables, found quickly enough to look after every cell."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpu_magics.display.units import counted
-from gpu_magics.memory.holdings import Group, groups_of
-from gpu_magics.memory.report import hidden_roots, take_report
+from gpu_magics.memory.holdings import Group, groups_of, holdings_of
+from gpu_magics.memory.report import hidden_roots
+from gpu_magics.memory.search import collector_paused, find_arrays
 
 MOST_VARIABLES = 6
 SEARCH_SECONDS = 0.05
@@ -21,10 +23,12 @@ class Variables(NamedTuple):
     complete: bool = True
 
 
-def largest_variables(device: int | None) -> Variables:
-    report = take_report("", device, None, hidden_roots(), SEARCH_SECONDS)
-    groups = groups_of(report.holdings)[:MOST_VARIABLES]
-    return Variables(tuple(_variable(each, len(report.ledgers) > 1) for each in groups), report.complete)
+def largest_variables(devices: Sequence[int | None]) -> Variables:
+    hidden = hidden_roots()
+    with collector_paused():
+        search = find_arrays(None, hidden, SEARCH_SECONDS)
+        groups = groups_of(holdings_of(search, hidden, devices))[:MOST_VARIABLES]
+    return Variables(tuple(_variable(each, len(devices) > 1) for each in groups), search.complete)
 
 
 def _variable(group: Group, several_devices: bool) -> Variable:
