@@ -19,6 +19,7 @@ from gpu_magics.arrays.host_memory import require_room
 from gpu_magics.arrays.pieces import Piece, pieces
 from gpu_magics.cuda.driver import contexts, copies, pointers
 from gpu_magics.cuda.driver.contexts import Context
+from gpu_magics.cuda.error import CudaError
 from gpu_magics.errors import Unavailable
 from gpu_magics.libraries import gate
 from gpu_magics.libraries.base import Allocation, DeviceBuffer
@@ -45,7 +46,10 @@ def during_capture() -> Unavailable:
 
 def gpu_may_write(allocation: Allocation) -> bool:
     """Pinned host memory counts too: it is where asynchronous copies land."""
-    return allocation.device is not None or pointers.region_at(allocation.address) is not None
+    try:
+        return allocation.device is not None or pointers.region_at(allocation.address) is not None
+    except CudaError:  # after a fatal error nothing runs any more, and host arrays can still be saved
+        return False
 
 
 def context_of(buffer: DeviceBuffer) -> Context:

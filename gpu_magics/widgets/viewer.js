@@ -20,6 +20,8 @@ function render({ model, el: host }) {
   const classes = "gm-widget gm-viewer mathjax_ignore tex2jax_ignore";
   // Without the attribute, JupyterLab takes typing for its own shortcuts.
   host.append(el("div", { class: classes, "data-lm-suppress-shortcuts": "" }, head, slicer, controls, table, notice));
+  const staticForm = `.${model.get("_head").staticClass}`;
+  host.append(el("style", {}, `${staticForm}, .jp-OutputArea-child:has(${staticForm}) { display: none }`));
   let timer;
 
   function ask(message) {

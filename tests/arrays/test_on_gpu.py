@@ -1,6 +1,7 @@
 """What only a device can show: streams, captures, its memory, and sizes past 2^31."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import numpy as np
@@ -185,14 +186,38 @@ def test_past_two_to_the_32_elements(cupy):
     assert (heat.has_nan.sum(), heat.has_nan[-1, -1], heat.has_inf.sum()) == (1, True, 0)
 
 
-def test_pytorch_converts_with_neither_cupy_nor_the_bindings():
-    run_python("""
-        import sys, torch
-        x = torch.ones(3, device="cuda", dtype=torch.bfloat16)
-        sys.modules["cupy"] = None
-        from gpu_magics.cuda.driver import calls
-        calls.bindings_installed = lambda: False
-        from gpu_magics import describe, to_frame, view
-        assert to_frame(x).value.tolist() == [1, 1, 1] and describe(x)["max"] == 1
-        assert "PyTorch, on GPU 0" in repr(view(x))
-    """)
+WITHOUT_THE_EXTRA = """
+    import sys, torch
+    x = torch.ones(3, device="cuda", dtype=torch.bfloat16)
+    sys.modules["cupy"] = None
+    from gpu_magics.cuda.driver import calls
+    calls.bindings_installed = lambda: False
+    from gpu_magics import describe, to_frame, view
+    assert to_frame(x).value.tolist() == [1, 1, 1] and describe(x)["max"] == 1
+    assert "PyTorch, on GPU 0" in repr(view(x))
+"""
+AFTER_A_FAULT = """
+    import cupy, numpy, pytest
+    from gpu_magics import CudaError, describe, to_frame
+    x = cupy.empty(4)
+    cupy.RawKernel('extern "C" __global__ void fault(int* p) { *p = 1; }', "fault")((1,), (1,), (0,))
+    for look in to_frame, describe:
+        with pytest.raises(CudaError, match="(?i)illegal"):
+            look(x)
+    assert to_frame(numpy.ones(2)).value.tolist() == [1, 1]
+"""
+
+
+@pytest.fixture(scope="module", autouse=True)
+def children():
+    """They run beside the other tests."""
+    with ThreadPoolExecutor() as pool:
+        yield {source: pool.submit(run_python, source) for source in (WITHOUT_THE_EXTRA, AFTER_A_FAULT)}
+
+
+def test_pytorch_converts_with_neither_cupy_nor_the_bindings(children):
+    assert children[WITHOUT_THE_EXTRA].result().returncode == 0
+
+
+def test_a_fault_is_named_and_host_arrays_still_convert(children):
+    assert children[AFTER_A_FAULT].result().returncode == 0

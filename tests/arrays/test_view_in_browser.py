@@ -1,16 +1,28 @@
 """The viewer's page, in JupyterLab."""
 
+import nbformat
 import pytest
 
 from tests.support.lab import Lab
 
 pytestmark = pytest.mark.browser
-expect = pytest.importorskip("playwright.sync_api").expect
+
+
+def expect(locator):
+    from playwright import sync_api  # not installed where only the other tests run
+
+    return sync_api.expect(locator)
 
 
 @pytest.fixture(scope="module")
-def tab():
-    with Lab() as lab, lab.open() as opened:
+def lab():
+    with Lab() as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def tab(lab):
+    with lab.open() as opened:
         opened.run("import numpy as np, pathlib, time")
         yield opened
 
@@ -47,7 +59,7 @@ def test_paging_and_jumping(tab):
     for typed, words in ("400, 0", "outside the shape (400, 1000)"), ("x[0]", "such as 200, 500"):
         type_index(output, typed)
         expect(output.get_by_role("status")).to_contain_text(words)
-    output.locator(".gm-heat-map > img").click()
+    output.locator(".gm-viewer .gm-heat-map > img").click()
     expect(marked).not_to_have_text("399999.0")
     assert divmod(float(marked.inner_text()), 1000) == pytest.approx((200, 500), abs=6)
     expect(output.get_by_role("status")).to_be_hidden()
@@ -87,6 +99,19 @@ def test_a_deleted_array_leaves_its_last_page_in_the_saved_notebook(tab):
     expect(output.locator("td[aria-current=true]")).to_have_text("777")
     tab.run("del doomed")
     expect(output).to_contain_text("doomed is gone")
-    (saved,) = next(cell for cell in tab.save().cells if "%gpuview doomed" in cell.source).outputs
-    assert sorted(saved.data) == ["text/html", "text/plain"]
-    assert ">777<" in saved.data["text/html"]
+    expect(output.get_by_text("777", exact=True)).to_be_visible()
+    static, widget = next(cell for cell in tab.save().cells if "%gpuview doomed" in cell.source).outputs
+    assert ">777<" in static.data["text/html"]
+    assert widget.data == {"text/plain": ""}
+
+
+def test_a_view_that_was_saved_while_live_shows_when_reopened(lab, tab, tmp_path):
+    output = viewer(tab, "kept = np.arange(1000)", "kept")
+    expect(output.get_by_text("kept: 1,000 int64").filter(visible=True)).to_have_count(1)
+    saved = tab.save()
+    saved.cells = [cell for cell in saved.cells if "%gpuview kept" in cell.source]
+    nbformat.write(saved, tmp_path / "saved.ipynb")
+    with lab.open(tmp_path / "saved.ipynb") as reopened:
+        expect(reopened.output(0).get_by_text("kept: 1,000 int64")).to_be_visible()
+        expect(reopened.output(0)).to_contain_text("model not found")
+        expect(reopened.output(0).get_by_text("model not found")).to_be_hidden()
