@@ -20,8 +20,7 @@ CELLS = [
         spectra = []
         for scan in scans:
             for _ in repeat_for(0.6):
-                power = train_step(model, optimizer, 0.01)
-abs(cp.fft.rfft(scan)) ** 2
+                power = abs(cp.fft.rfft(scan)) ** 2
             spectra.append(power)
         """,
         0.6,
