@@ -5,14 +5,19 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, ClassVar
+from uuid import uuid4
 
 import anywidget
+import traitlets
 
 from gpu_magics import notebook
 from gpu_magics.display.blocks import Displayable
 
 _FOLDER = Path(__file__).parent
 _RELATIVE_IMPORT = re.compile(r'^import [^;]*? from "\.[^"]*";\n', re.MULTILINE)
+_NOTHING: dict[str, object] = {"text/plain": ""}
+# JupyterLab's "model not found", where the output after a static form was a widget of an earlier kernel.
+_DEAD_WIDGET = ".jp-OutputArea-child:has(.gm-static) + * .jp-OutputArea-output:not(:has(.gm-widget))"
 
 
 def script(*files: str) -> str:
@@ -25,9 +30,10 @@ class NotebookWidget(Displayable, anywidget.AnyWidget):
 
     _open: ClassVar[list["NotebookWidget"]] = []
     _closed = True  # ipywidgets also closes a widget whose __init__ refused its arguments
+    _static_id = traitlets.Unicode().tag(sync=True)  # for common.js's hideStaticForm
 
     def __init__(self, **traits: Any) -> None:
-        super().__init__(**traits)
+        super().__init__(_static_id=f"gm-static-{uuid4().hex}", **traits)
         self._notebook = notebook.current()
         self._updaters: list[Callable[[dict[str, object]], None]] = []
         self._cleanup = ExitStack()
@@ -63,12 +69,24 @@ class NotebookWidget(Displayable, anywidget.AnyWidget):
 
     def _show_static(self) -> None:
         if self._updaters:
-            bundle = self._static_bundle()
+            bundle = self._static_output()
             for update in self._updaters:
                 update(bundle)
 
     def _static_bundle(self) -> dict[str, object]:
         return {"text/plain": repr(self), "text/html": self._repr_html_()}
+
+    def _static_output(self) -> dict[str, object]:
+        bundle = self._static_bundle()
+        if self._has_page():
+            bundle["text/html"] = (
+                f'<div class="gm-static {self._static_id}">{bundle["text/html"]}'
+                f"<style>{_DEAD_WIDGET} {{display:none}}</style></div>"
+            )
+        return bundle
+
+    def _has_page(self) -> bool:
+        return not self._closed and self._notebook.front_end() == "page"
 
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
         live = not self._closed and self._notebook.front_end() in ("page", "unknown")
@@ -79,4 +97,8 @@ class NotebookWidget(Displayable, anywidget.AnyWidget):
     def _ipython_display_(self) -> None:
         if self._notebook.front_end() == "unknown":
             raise NotImplementedError  # the extension is not loaded; IPython goes on to _repr_mimebundle_
-        self._updaters.append(self._notebook.show(NotebookWidget._repr_mimebundle_(self)[0]))
+        # A reopened notebook ignores a widget's fallback. So it is an output of its own, hidden by views.
+        self._updaters.append(self._notebook.show(self._static_output()))
+        if self._has_page():
+            widget, _ = super()._repr_mimebundle_() or ({}, {})
+            self._cleanup.callback(self._notebook.show({**widget, **_NOTHING}), _NOTHING)

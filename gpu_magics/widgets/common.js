@@ -21,6 +21,12 @@ export function size(bytes) {
   return `${bytes.toFixed(digits).replace(/^1(?=\d{3})/, "1,")} ${units[step]}`;
 }
 
+/** A style that hides the output with the widget's static form, for as long as it is on the page. */
+export function hideStaticForm(model) {
+  const form = `.${model.get("_static_id")}`;
+  return el("style", {}, `${form}, .jp-OutputArea-child:has(${form}) { display: none }`);
+}
+
 /** False where the kernel that made the widget is gone, as after a restart. */
 export function send(model, message) {
   try {

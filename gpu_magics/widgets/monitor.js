@@ -1,5 +1,5 @@
 // The monitor's view. Pausing, the window and the readout are all here: a busy kernel could not answer.
-import { el, size } from "./common.js";
+import { el, hideStaticForm, size } from "./common.js";
 import { Card, duration, refill } from "./monitor_card.js";
 import { timeOfDay } from "./monitor_chart.js";
 import { Link } from "./monitor_link.js";
@@ -179,7 +179,7 @@ class Monitor {
 export default {
   render({ model, el: host }) {
     const monitor = new Monitor(model);
-    host.append(monitor.node);
+    host.append(hideStaticForm(model), monitor.node);
     return () => monitor.close();
   },
 };

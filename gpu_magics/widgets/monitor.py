@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 SHORTEST_INTERVAL, DEFAULT_INTERVAL, LONGEST_INTERVAL = 0.01, 0.2, 60.0
+_PICTURE_SECONDS = 3.0
 _PULSE_SECONDS = 1.0  # while a cell runs the page cannot ask whether we are alive, so we tell it
 
 
@@ -68,7 +69,7 @@ class MemoryMonitor(NotebookWidget):
         self._recording = Recording(time())
         self._audience = Audience(self._recording.began)
         self._sampler: Sampler | None = None
-        self._sent, self._sent_at = 0, 0.0
+        self._sent, self._sent_at, self._pictured_at = 0, 0.0, time()
         self._waiting: dict[str, Callable[[], None]] = {}  # what the page asked for while a cell ran
         self._loop: asyncio.AbstractEventLoop | None = None
         with suppress(RuntimeError):
@@ -173,7 +174,9 @@ class MemoryMonitor(NotebookWidget):
                 self._recording.end_cell(self._now(), failed=cell.error is not None)
                 self._publish(always=True)
         self._do_waiting()
-        if self._notebook.front_end() == "batch":
+        # A notebook that is saved while the monitor is live keeps this picture.
+        if self._notebook.front_end() == "batch" or time() - self._pictured_at >= _PICTURE_SECONDS:
+            self._pictured_at = time()
             self._show_static()
 
     # The page

@@ -3,6 +3,7 @@
 import re
 from urllib.parse import urlsplit
 
+import nbformat
 import pytest
 
 from tests.monitor.page import SAMPLERS, VIEW
@@ -88,8 +89,8 @@ def test_a_days_use(lab, app):
         tab.run("time.sleep(1)")
         button(second, "Close").click()
         expect(tab.output(5).locator("img")).to_be_visible()
-        (saved,) = tab.save().cells[5].outputs
-        assert (VIEW in saved.data, "23.0 GiB of 80.0 GiB" in saved.data["text/plain"]) == (False, True)
+        saved = str(tab.save().cells[5].outputs)
+        assert (VIEW in saved, "23.0 GiB of 80.0 GiB" in saved) == (False, True)
 
         third = shown(tab)
         assert tab.errors == []
@@ -122,6 +123,18 @@ def test_clearing_the_output_stops_the_sampler(tab):
     tab.command("notebook:clear-all-cell-outputs")
     ask = f"for _ in range(500):\n    time.sleep(0.01 * {SAMPLERS})\nprint({SAMPLERS})"
     expect(tab.run(ask)).to_have_text("0")
+
+
+def test_a_notebook_saved_while_live_reopens_with_a_picture(lab, tab, tmp_path):
+    monitor = shown(tab)
+    tab.run("card.in_use = 30; time.sleep(3)")
+    expect(monitor.locator(".gm-used b")).to_have_text("33.0 GiB")
+    expect(tab.page.locator(".gm-static img")).to_be_hidden()
+    nbformat.write(tab.save(), tmp_path / "saved.ipynb")
+    with lab.open(tmp_path / "saved.ipynb", height=1600) as reopened:
+        expect(reopened.page.locator(".gm-static img")).to_be_visible()
+        expect(reopened.page.locator(".gm-static")).to_contain_text(re.compile("33.0 GiB of .* not live"))
+        expect(reopened.page.get_by_text("model not found")).to_be_hidden()
 
 
 def test_stale_never_passes_for_live(tab):

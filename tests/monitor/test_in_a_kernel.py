@@ -121,10 +121,10 @@ def test_a_tab_that_vanishes_expires_but_not_during_a_cell(kernel, page):
 def test_closing_leaves_a_static_picture(kernel, page):
     kernel.run("card.in_use = 20; time.sleep(1)")
     page.tell("close")
-    update = page.wait_for("update_display_data")["content"]
-    shown = next(each for each in page.reply.messages if kind_of(each) == "display_data")["content"]
-    assert update["transient"] == shown["transient"]
-    assert VIEW not in update["data"]
+    emptied, update = (page.wait_for("update_display_data")["content"] for _ in range(2))
+    static, widget = (each["content"] for each in page.reply.messages if kind_of(each) == "display_data")
+    assert (emptied["transient"], emptied["data"]) == (widget["transient"], {"text/plain": ""})
+    assert update["transient"] == static["transient"]
     assert 'src="data:image/svg+xml' in update["data"]["text/html"]
     assert "not live" in update["data"]["text/plain"]
     assert kernel.get(f"({SAMPLERS}, {OPEN_MODELS}, int(monitor.history.in_use.max()))") == (0, 0, 20 * GiB)
