@@ -37,9 +37,10 @@ def gallery():
         ours = faults.under_cudacheck(library)
         plain = side_by_side(lambda fault: faults.in_plain_python(fault, library), faults.GALLERY)
         for fault, raised in zip(faults.GALLERY, plain, strict=True):
+            flags = fault.flags.partition(" --setup")[0]
             error, theirs = ours[fault].result()[fault].error, raised.result()
             yield Row(
-                f"{fault.title} (`{f'%%cudacheck {fault.flags}'.strip()}`)",
+                f"{fault.title} (`{f'%%cudacheck {flags}'.strip()}`)",
                 f"{error['name']}, line {error['line']}" if error else "nothing",
                 f"plain Python: {f'{theirs[0]}, line {theirs[1]}' if theirs else 'nothing'}",
                 f"line {fault.line}",

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 
 from gpu_magics import libraries
 from gpu_magics.cuda.driver import waits
@@ -29,12 +29,6 @@ def capturing(contexts: Sequence[Context]) -> bool:
 @lru_cache(1)
 def _imported(module_count: int) -> list[Library]:
     return libraries.imported()
-
-
-class CaptureWatch:
-    def __init__(self, contexts: Sequence[Context]) -> None:
-        self.capturing = partial(capturing, contexts)
-        self.capturing()
 
 
 def wait_for(contexts: Sequence[Context]) -> bool:

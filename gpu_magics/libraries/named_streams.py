@@ -13,18 +13,18 @@ _MOST_MEMBERS = 64  # a longer container is data, not a set of streams
 _last_search: tuple[object, list["weakref.ref[Any]"]] = None, []
 
 
-def named_streams() -> list[int]:
+def named_streams() -> set[int]:
     """Their handles. It searches once a cell, and again when a stream has been made or freed."""
     global _last_search
     module = sys.modules.get("cupy.cuda.stream")
     if (kind := getattr(module, "Stream", None)) is None:
-        return []
+        return set()
     state = notebook.current().running, sys.getrefcount(kind)  # each instance holds a reference to its class
     streams: list[Any] = [reference() for reference in _last_search[1]]
     if state != _last_search[0] or not all(streams):
         streams = _search(kind)
         _last_search = state, list(map(weakref.ref, streams))
-    return [stream.ptr for stream in streams]
+    return {stream.ptr for stream in streams}
 
 
 def _search(stream: type) -> list[Any]:

@@ -3,7 +3,7 @@
 from textwrap import dedent
 from typing import NamedTuple
 
-from tests.checks.planted import CPP, CUPY, NUMBA, TORCH, TRITON, side_by_side
+from tests.checks.planted import CPP, CUPY, MEND_NUMPY, NUMBA, TORCH, TRITON, side_by_side
 from tests.support.kernel import Kernel, Reply
 
 
@@ -48,7 +48,7 @@ GALLERY = [
     Fault("Numba: illegal address", NUMBA, "",
           "mark[1, 32](d, 2**42)  # fault ;; n = 1 ;; host = d.copy_to_host()",
           "cudaErrorIllegalAddress", "mark", fatal=True),
-    Fault("Numba: overrun", NUMBA, "--sanitize",
+    Fault("Numba: overrun", NUMBA, f'--sanitize --setup "{MEND_NUMPY}"',
           "n = 1 ;; mark[1, 128](d, 0)  # fault ;; host = d.copy_to_host()",
           "Invalid __global__ write", "mark", r"data\[offset \+ cuda"),
     Fault("CuPy: illegal address", CUPY, "",

@@ -54,8 +54,11 @@ def stamp(data, offset, BLOCK: tl.constexpr):
 t = torch.zeros(100, device="cuda")
 """
 
-NUMBA = """
+# numba-cuda still asks for a name that NumPy 2.5 has dropped.
+MEND_NUMPY = "np.row_stack = np.vstack"
+NUMBA = f"""
 import warnings, numpy as np
+{MEND_NUMPY}
 from numba import cuda
 warnings.simplefilter("ignore")
 @cuda.jit

@@ -18,8 +18,8 @@ read_results = run.read_results
 def keeping(folder, *rest):
     global kept
     log = (folder / "log").read_text()
-    files = [folder / "log", folder / "events", folder / "running", *(f for f in folder.glob("*.cu") if f.name in log)]
-    kept = {file.name: file.read_text() for file in files}
+    names = ["log", "events", "running", *(file.name for file in folder.glob("*.cu") if file.name in log)]
+    kept = {name: (folder / name).read_text() for name in names}
     return read_results(folder, *rest)
 run.read_results = keeping
 """

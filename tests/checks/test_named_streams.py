@@ -19,11 +19,11 @@ def stream(monkeypatch):
 
 
 def test_a_stream_is_seen_from_when_it_is_made_until_it_is_freed(stream, monkeypatch):
-    assert named_streams() == []
+    assert named_streams() == set()
     held = {"copies": stream(1)}
     monkeypatch.setattr(sys.modules["__main__"], "held", held, raising=False)
-    assert named_streams() == [1]
+    assert named_streams() == {1}
     held["copies"] = stream(2)
-    assert named_streams() == [2]
+    assert named_streams() == {2}
     held.clear()
-    assert named_streams() == []
+    assert named_streams() == set()

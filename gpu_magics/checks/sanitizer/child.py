@@ -115,7 +115,8 @@ def _work(folder: Path, job: Job, progress: _Progress) -> None:
     if find_spec("cupy"):
         _prepare_cupy(folder, job)
     if job.numba:
-        _prepare_numba()
+        with suppress(ImportError):  # Numba without its CUDA target
+            _prepare_numba()
     _unpack(folder, vars(main), progress)
     for name in job.submodules:
         import_module(name)
