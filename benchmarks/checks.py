@@ -14,7 +14,6 @@ import torch
 layers = [torch.nn.Linear(4096, 4096) for _ in range(8)]
 model = torch.nn.Sequential(*(part for layer in layers for part in (layer, torch.nn.GELU()))).cuda()
 optimizer = torch.optim.Adam(model.parameters())
-batch = torch.randn(8192, 4096, device="cuda")
 """
 STEP = """\
 optimizer.zero_grad()
@@ -80,7 +79,11 @@ def overhead():
     run_cell(shell, "import cupy; x = cupy.zeros(32, 'f4')")
     yield slowdown(shell, "20,000 tiny launches", LAUNCHES, 4, repeats=3)
     run_cell(shell, TRAINING)
-    yield slowdown(shell, "a GPU-bound training step", STEP, 1.1, repeats=5)
+    for rows in 32768, 8192:
+        run_cell(shell, f"batch = torch.randn({rows}, 4096, device='cuda')")
+        yield slowdown(shell, f"a GPU-bound training step, batch {rows:,}", STEP, 1.1, repeats=3)
+    fixed = median_seconds(lambda: run_cell(shell, "%%cudacheck\nx += 1"), 5)
+    yield Row("`%%cudacheck` on one tiny launch: its fixed cost", duration(fixed))
 
     bare = median_seconds(lambda: run_cell(shell, "pass"), 501)
     run_cell(shell, "%cudacheck --auto on")

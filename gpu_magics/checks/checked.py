@@ -11,6 +11,7 @@ from gpu_magics.checks.inspector import Inspector
 from gpu_magics.checks.pending import speaks_of_cuda
 from gpu_magics.checks.report import CheckReport
 from gpu_magics.checks.status import device_report
+from gpu_magics.cuda.cupti.trace import own_work
 from gpu_magics.cuda.error import CudaError
 from gpu_magics.lines import follow_lines
 
@@ -41,7 +42,8 @@ class checked:
         self._outlines: dict[int, tuple[CodeType, Outline]] = {}  # hashing code is slow
         self._around = self._last_handled = sys.exception()
         self._thrown = False
-        self._set_aside_earlier_error()
+        with own_work():
+            self._set_aside_earlier_error()
         with ExitStack() as stack:
             if not self._inspector.lost:
                 self._inspector.start(stack)

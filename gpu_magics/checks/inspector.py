@@ -44,7 +44,8 @@ class Inspector:
         self._routine: set[Line | None] = set()
         self._full_look_due = 0.0
         self._named = NamedArrays(outermost, host=bool(self.no_gpu))
-        self._unguarded: dict[str, None] = {}
+        self._bare: list[str] = []  # the arrays that had no guard at the last look
+        self._bare_and_read: dict[str, None] = {}
         self._guards: Guards | None = None
         self._values: NonFiniteWatch | None = None
         if (guarded or guard.is_on()) and not self.no_gpu:
@@ -105,7 +106,7 @@ class Inspector:
                 self._skipped.update([line] if line else [])
                 return []
             short = perf_counter() - began < _SHORT_SECONDS
-            errors += self._swallowed(line)
+            errors += self._swallowed(line) if line else []
             if line and short and self.trace and self._contexts and not (self._guards or self._values):
                 self._short_visits[line] += 1
                 if self._short_visits[line] >= _VISITS_UNTIL_ROUTINE:
@@ -141,27 +142,34 @@ class Inspector:
             self._values.baseline(arrays)
         if self._guards:
             errors.insert(0, self._guards.overrun(lambda: arrays))
-            bare = (found for found in arrays if found.facts.allocations[0].address not in self._guards.live)
-            self._unguarded |= dict.fromkeys(found.name for found in bare)
+            bare = [
+                each.name for each in arrays if each.facts.allocations[0].address not in self._guards.live
+            ]
+            # What a rerun cell replaces without reading it was never at risk.
+            read = code.words.get(line[1], ()) if code and line else ()
+            holders = self._named.holders
+            self._bare_and_read |= {name: None for name in self._bare if holders[name].intersection(read)}
+            self._bare = bare
         return errors
 
     def describe(self, report: CheckReport) -> None:
         """Say what was checked, and whatever keeps that from meaning "clean"."""
         sought = " or ".join(self._values.kinds).replace("Inf", "inf") if self._values else ""
         scanned = len(self._values.scanned) if self._values else 0
+        unguarded = list(self._bare_and_read | dict.fromkeys(self._bare))
         if self.no_gpu and sought:
             report._say(f"No new {sought} in {counted(scanned, 'NumPy array')} on the host.", self.no_gpu)
         elif self.no_gpu or not self._contexts:
             report._say("Nothing to check.", self.no_gpu or "The code did not use a GPU.")
         else:
-            clean = ["No CUDA error", *(["no overrun"] if self._guards and not self._unguarded else [])]
+            clean = ["No CUDA error", *(["no overrun"] if self._guards and not unguarded else [])]
             clean += [f"no new {sought} in {counted(scanned, 'array')}"] if sought else []
             detail = f"Waited for {named_devices(self._contexts)} after each line."
             report._say(f"{', '.join(clean)}.", detail, "good")
-        if names := list(self._unguarded):
-            has, it = ("has", "it") if len(names) == 1 else ("have", "them")
-            advice = f"Run `%cudacheck --guard on` before allocating {it} with CuPy, or use `--sanitize`."
-            summary = f"{listed(names)} {has} no guard, so an overrun of {it} would not show."
+        if unguarded:
+            has, it = ("has", "it") if len(unguarded) == 1 else ("have", "them")
+            advice = "Only CuPy arrays made in the cell, or after `%cudacheck --guard on`, have one."
+            summary = f"{listed(unguarded)} {has} no guard, so an overrun of {it} would not show."
             report._say(summary, f"{report.summary} {advice}", "warning")
         report.notes += self._limits(sought)
 

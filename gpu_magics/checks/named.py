@@ -13,6 +13,7 @@ class NamedArrays:
 
     def __init__(self, outermost: FrameType | None, *, host: bool = False) -> None:
         self.complete = True
+        self.holders: dict[str, set[str]] = {}  # by an array's name: the variables that lead to it
         self._outermost = outermost
         self._host = host
         self._globals: dict[str, dict[str, Any]] = {}
@@ -46,6 +47,7 @@ class NamedArrays:
     def _search(self, variables: dict[str, object]) -> list[Found]:
         search = find_arrays(variables)
         self.complete &= search.complete
+        self.holders |= {found.name: {search.roots[n] for n in found.holders} for found in search.arrays}
         return [
             found for found in search.arrays if self._host or found.facts.allocations[0].device is not None
         ]

@@ -124,6 +124,9 @@ def test_an_array_without_a_guard_is_never_called_clean(gpu):
     text = gpu.run("%%cudacheck --guard\npoke((1,), (128,), (y, 0))").text
     assert text.startswith("`y` has no guard")
     assert "no overrun" not in text
+    assert "`y` has no guard" in gpu.run("%%cudacheck --guard\ny = y + 1").text
+    gpu.run("y = cp.zeros(100, 'f4')")
+    assert "no overrun" in gpu.run("%%cudacheck --guard\nn = 1\ny = cp.zeros(100, 'f4')\ny += 1").text
 
 
 def test_guard_on_covers_later_cells(gpu):

@@ -107,6 +107,11 @@ def test_the_cells_exception_has_its_line(kernel):
     )
 
 
+def test_complaints_while_the_child_shuts_down_are_not_shown(kernel):
+    body = "class Block:\n    def __del__(self): 1 / 0\nblock = Block()\nprint('mine', file=sys.stderr)"
+    assert kernel.run(f"%%cudacheck --sanitize\n{body}").stderr == "mine\n"
+
+
 def test_a_child_that_aborts_is_reported(kernel):
     reply = kernel.attempt("%%cudacheck --sanitize\nimport os\nos.abort()\nn = 1")
     assert re.match(r"Aborted at In\[\d+\], line 3", reply.message)

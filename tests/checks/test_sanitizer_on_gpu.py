@@ -7,6 +7,14 @@ from tests.checks.planted import CUPY
 pytestmark = pytest.mark.gpu
 
 
+def test_failed_calls_and_an_abort(fresh_kernel, faulty_library):
+    fresh_kernel.run(f"import ctypes, os; lib = ctypes.CDLL({faulty_library!r})")
+    body = "lib.allocate_with_retry()\nlib.launch(4096)\nlib.poll_until_done()\nos.abort()"
+    print(fresh_kernel.run(f"%%cudacheck --sanitize --warn -v r\n{body}").text)
+    assert fresh_kernel.get("[(e.call, e.line) for e in r.errors]") == [("cudaLaunchKernel", 3), (None, 5)]
+    assert fresh_kernel.get("r.errors[1].name") == "Aborted"
+
+
 def test_views_arrive_as_views_and_the_notebook_keeps_its_values(kernel):
     kernel.run(CUPY)
     kernel.run("""

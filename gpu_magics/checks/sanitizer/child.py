@@ -2,9 +2,9 @@
 
 import ast
 import faulthandler
-import io
 import json
 import linecache
+import os
 import pickle
 import sys
 from collections.abc import Collection
@@ -147,4 +147,4 @@ def serve(folder: Path) -> None:
         progress.tell("raised", f"{type(error).__name__}: {error}", innermost)
     else:
         progress.tell("done")
-    sys.stderr = io.StringIO()  # after a fault, each array complains as it is freed
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # after a fault, each array complains as it is freed

@@ -4,6 +4,7 @@ import linecache
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import filterfalse
 from pathlib import Path
 
 from gpu_magics import notebook
@@ -17,6 +18,7 @@ from gpu_magics.cuda.statuses import explain
 
 LIBRARY = "compute-sanitizer"
 _FAULTS = re.compile(r"Invalid|Uninitialized|Race|Barrier|Host API|Out-of-range|Misaligned|Stack|Use-|Malloc")
+_TELLS_NOTHING = re.compile(r"Current Value|Address 0x[0-9a-f]+$")
 _ADDRESS = re.compile(r"(?: (?:at|to))? 0x[0-9a-f]+")
 
 
@@ -35,7 +37,8 @@ def errors_in(reports: Sequence[log.Report], outcome: Outcome, folder: Path) -> 
         yield placed(error, outcome.line_at(group[0].offset))
     seen: set[object] = set()
     for report in reports:
-        if report.call and calls.matters(report.call, report.status):
+        # The log has no successful calls, so a failed allocation may well have been retried.
+        if calls.matters(report.call, report.status) and report.status != calls.OUT_OF_MEMORY:
             library = calls.library_of(report.call)
             fatal, line = explain(report.status, library).fatal, outcome.line_at(report.offset)
             key = "fatal" if fatal else (report.call, report.status, line)
@@ -57,13 +60,13 @@ def _failed_call(report: log.Report, library: str, fatal: bool) -> CudaError:
 
 def _device_fault(group: list[log.Report], folder: Path, *, capped: bool) -> CudaError:
     first = min(group, key=_position)
-    facts = _ADDRESS.sub("", " ".join(remark for remark in first.remarks if "Value" not in remark))
+    facts = _ADDRESS.sub("", " ".join(filterfalse(_TELLS_NOTHING.match, first.remarks)))
     threads = " and ".join(site.thread for site in first.sites if site.thread)
     who = f"thread{'s' * (' and ' in threads)} {threads} of block {first.block}" if threads else ""
     times = f"reported {len(group):,}{' or more' * capped} times" if len(group) > 1 else "reported once"
     details = [line for site in first.sites for line in _source_lines(site, folder)]
     if facts:
-        details.append(f"{facts.rstrip('.')}.")
+        details.append(f"{facts.rstrip('.').replace(' 1 bytes', ' 1 byte')}.")
     return CudaError(
         first.title,
         f"{times}, {'among them ' * (len(group) > 1)}for {who}" if who else times,

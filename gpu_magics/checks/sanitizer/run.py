@@ -162,9 +162,10 @@ def read_results(folder: Path, tool: str, status: int | None, timeout: float) ->
             f"`{outcome.variable}` cannot be rebuilt in the child process ({outcome.raised}); make it there, "
             f'with --setup "{outcome.variable} = ..."'
         )
-    if failure := _failure(outcome, status, timeout, found_faults=bool(errors)):
-        errors.append(findings.placed(failure, outcome.line))
     notes = [f"compute-sanitizer says: {remark}." for remark in remarks[:5]]
+    if failure := _failure(outcome, status, timeout, found_faults=bool(errors)):
+        failure.details, notes = [*notes, *failure.details], []
+        errors.append(findings.placed(failure, outcome.line))
     notes.append("It ran in a child process, on copies: nothing in this one has changed.")
     summary = f"{tool} may not have checked everything." if remarks else f"{tool} found nothing."
     shown_log = _beginning(folder / files.LOG)
@@ -187,7 +188,7 @@ def _failure(outcome: Outcome, status: int | None, timeout: float, *, found_faul
     doing = {"start": "while starting", "variable": f"while rebuilding `{outcome.variable}`"}
     how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
     description = f"the child process ended {doing.get(outcome.stage, 'before the code did')} ({how})"
-    return CudaError("Aborted", description, library=findings.LIBRARY, details=["Its last words are above."])
+    return CudaError("Aborted", description, library=findings.LIBRARY)
 
 
 def _content(file: Path) -> bytes:
