@@ -25,12 +25,12 @@ while time.perf_counter() - began < 6:
     stretches.append((time.perf_counter(), monitor._recording.sampled))
 """
 NEAR = 10  # stretches on each side of a sample
-# The worst case: every sample differs from the last, and so becomes a message.
+# Every sample differs from the last, and so becomes a message.
 GROWING = """
 time.sleep(0.1)
 held, began, cpu = [], time.perf_counter(), time.process_time()
-for _ in range({changes}):
-    held.append(cp.empty(256, "u1"))
+for _ in range(15):
+    held.append(cp.empty(2**24, "u1"))
     time.sleep(0.2)
 share = (time.process_time() - cpu) / (time.perf_counter() - began)
 """
@@ -62,19 +62,26 @@ def launches():
 
 @needs_gpu
 def processor():
+    def share(*, cached):
+        prepare = "cp.empty(2**28, 'u1');" if cached else "cp.get_default_memory_pool().free_all_blocks()"
+        kernel.run(f"held = None; {prepare}")
+        kernel.run(GROWING)
+        return kernel.get("share")
+
     with Kernel() as kernel:
-        kernel.run("import time, cupy as cp; x = cp.empty(2**20)")
-        kernel.run(GROWING.format(changes=5))
-        unwatched = kernel.get("share")
+        kernel.run("import time, cupy as cp")
+        unwatched = share(cached=True)
         kernel.run("%gpumem --live")
-        kernel.run(GROWING.format(changes=20))
-        share = kernel.get("share")
+        from_cache, from_driver = share(cached=True), share(cached=False)
     yield Row(
-        "The kernel's CPU at the default rate, with a change in every sample",
-        f"{share:.2%} of a core",
+        "The kernel's CPU at the default rate, while the bytes in use change in every sample",
+        f"{from_cache:.2%} of a core",
         f"the same cell with no monitor {unwatched:.2%}",
         "1% or less",
-        share <= 0.01,
+        from_cache <= 0.01,
+    )
+    yield Row(
+        "The same when each change is a new `cudaMalloc`, whose own cost is included", f"{from_driver:.2%}"
     )
 
 

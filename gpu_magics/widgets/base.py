@@ -29,7 +29,7 @@ class NotebookWidget(Displayable, anywidget.AnyWidget):
     """A widget whose `_blocks` stand in for it where there is no page, and once it is closed."""
 
     _open: ClassVar[list["NotebookWidget"]] = []
-    _closed = True  # ipywidgets also closes a widget whose __init__ refused its arguments
+    _closed = True  # until __init__ has ended
     _static_id = traitlets.Unicode().tag(sync=True)  # for common.js's hideStaticForm
 
     def __init__(self, **traits: Any) -> None:
@@ -49,6 +49,9 @@ class NotebookWidget(Displayable, anywidget.AnyWidget):
         self._open.append(self)
         self._cleanup.callback(self._open.remove, self)
         self._closed = False
+
+    def __del__(self) -> None:
+        """ipywidgets would close it here. An open widget is collected only at exit, too late to display."""
 
     def close(self) -> None:
         """Stop, and leave a static picture in the notebook."""
@@ -98,7 +101,9 @@ class NotebookWidget(Displayable, anywidget.AnyWidget):
         if self._notebook.front_end() == "unknown":
             raise NotImplementedError  # the extension is not loaded; IPython goes on to _repr_mimebundle_
         # A reopened notebook ignores a widget's fallback. So it is an output of its own, hidden by views.
-        self._updaters.append(self._notebook.show(self._static_output()))
+        update = self._notebook.show(self._static_output())
+        if self._notebook.front_end() != "terminal":  # which cannot replace, and would print it again
+            self._updaters.append(update)
         if self._has_page():
             widget, _ = super()._repr_mimebundle_() or ({}, {})
             self._cleanup.callback(self._notebook.show({**widget, **_NOTHING}), _NOTHING)

@@ -17,8 +17,9 @@ from gpu_magics.display.blocks import Block
 from gpu_magics.errors import BadType, BadValue
 from gpu_magics.memory.advice import hidden_advice
 from gpu_magics.memory.cluster_poll import ClusterPoll
-from gpu_magics.memory.live.gauges import LocalReader, Sample
+from gpu_magics.memory.live.gauges import Sample
 from gpu_magics.memory.live.history import Track
+from gpu_magics.memory.live.local import LocalReader
 from gpu_magics.memory.live.recording import Recording
 from gpu_magics.memory.live.sampler import Sampler, fork_guard
 from gpu_magics.memory.live.variables import largest_variables

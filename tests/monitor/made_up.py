@@ -8,7 +8,7 @@ from gpu_magics.cuda.devices import Device
 from gpu_magics.libraries.base import Pool
 from gpu_magics.memory.cluster_worker import WorkerReading
 from gpu_magics.memory.ledger import account
-from gpu_magics.memory.live import gauges
+from gpu_magics.memory.live import local
 from gpu_magics.memory.processes import Process, Shares
 from gpu_magics.memory.state import Capacity
 
@@ -57,7 +57,7 @@ class Card:
         self.answering.set()
 
     def install(self):
-        gauges.read_ledgers = self._read
+        local.read_ledgers = self._read
 
     def wait_for_sample(self):
         enough = self.readings + 5  # a sample can take three, and one may have begun already

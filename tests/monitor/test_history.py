@@ -10,7 +10,7 @@ import pytest
 
 import gpu_magics
 from gpu_magics.display.blocks import as_html, as_text
-from gpu_magics.memory.live import gauges, history
+from gpu_magics.memory.live import history
 from gpu_magics.memory.live.gauges import Figures, Sample, Source, figures_of, source_of
 from gpu_magics.memory.live.recording import MOST_CELLS, Recording
 from gpu_magics.memory.live.variables import Variable, Variables
@@ -49,13 +49,11 @@ def test_a_pool_that_tells_only_its_size_is_not_called_unused():
     assert (source_of(found).labels[0], figures_of(found, None).in_use) == ("In use or cached", 20 * GiB)
 
 
-def test_an_allocation_in_the_middle_of_a_reading_is_nobody_elses(monkeypatch):
-    before, after = (ledger(used=3 + gib, ours=1 + gib, pools=[pool(gib, 0)]) for gib in (0, 20))
-    torn = ledger(used=23, ours=1, pools=[pool(0, 0)])
-    readings = iter([before, before, torn, after, after])
-    monkeypatch.setattr(gauges, "read_ledgers", lambda device, describe: [next(readings)])
-    read = gauges.LocalReader(None)
-    assert [in_gib(read().gauges[0][1]) for _ in range(2)] == [[0, 0, 1, 2, None, 3], [20, 0, 1, 2, None, 23]]
+def test_fluttering_utilisation_is_recorded_once_a_second_and_a_jump_at_once():
+    recording = Recording(BEGAN)
+    shares = {0: 0.5, 0.2: 0.52, 0.4: 0.49, 1.0: 0.49, 1.2: 0.9}
+    samples = {t: Sample([(GPU, Figures(1, 0, 0, 0, None, 1, share))]) for t, share in shares.items()}
+    assert [t for t, each in samples.items() if recording.add(BEGAN + t, each)] == [0, 1.0, 1.2]
 
 
 def test_only_changes_are_kept_but_the_clock_moves():

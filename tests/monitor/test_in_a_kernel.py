@@ -193,19 +193,26 @@ def test_terminal_ipython_says_what_to_use_instead(tmp_path):
     assert "in a terminal, use `%gpumem --watch on`" in done.stderr
 
 
+def test_a_terminal_prints_the_widget_once_and_exits_quietly(tmp_path):
+    cell = "import gpu_magics as gm; a, b = gm.MemoryMonitor(), gm.MemoryMonitor(); display(a, b); a.close()"
+    command = [sys.executable, "-m", "IPython", "--ext=gpu_magics", "-c", cell]
+    done = subprocess.run(command, capture_output=True, text=True, env=environment(IPYTHONDIR=str(tmp_path)))
+    assert (done.stdout.count("not live"), done.stderr) == (2, "")
+
+
 def test_a_script_forks_between_readings_and_exits_with_the_monitor_on():
     child = run_python("""
         import os, threading, time, gpu_magics
-        from gpu_magics.memory.live import gauges
+        from gpu_magics.memory.live import local
 
-        read, lock = gauges.read_ledgers, threading.Lock()
+        read, lock = local.read_ledgers, threading.Lock()
 
         def slowly(device, describe):
             with lock:
                 time.sleep(0.03)
                 return read(device)
 
-        gauges.read_ledgers = slowly
+        local.read_ledgers, local.TRUSTED_SECONDS = slowly, 0
         monitor = gpu_magics.MemoryMonitor(0.01)
         for _ in range(10):
             time.sleep(0.02)

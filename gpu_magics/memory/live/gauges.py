@@ -3,11 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from gpu_magics.cuda import devices, nvml
-from gpu_magics.memory.ledger import CACHED, IN_USE, PLANS, POOL, PREALLOCATED, DeviceLedger, read_ledgers
+from gpu_magics.memory.ledger import DeviceLedger
 
 LAYERS = ("in_use", "cached", "rest_of_process", "other_processes", "unattributed")
-_MOST_READINGS = 3
 
 
 class Figures(NamedTuple):
@@ -70,37 +68,12 @@ def notes_of(ledgers: Iterable[DeviceLedger]) -> tuple[str, ...]:
 
 
 def figures_of(ledger: DeviceLedger, utilisation: float | None) -> Figures:
-    in_use, cached = (
-        sum(entry.bytes for entry in ledger.entries if entry.kind in kinds)
-        for kinds in ((IN_USE, PLANS, POOL), (CACHED, PREALLOCATED))
-    )
+    in_use, cached = sum(pool.in_use for pool in ledger.pools), sum(pool.cached for pool in ledger.pools)
     pools = in_use + cached
     ours = pools if ledger.process is None else max(pools, ledger.process)
     beyond = None if ledger.used is None else max(ledger.used - ours, 0)
     if ledger.device is None:
-        return Figures(in_use, other_processes=beyond, used=ledger.used)
+        return Figures(ours, other_processes=beyond, used=ledger.used)
     if ledger.process is None:
         return Figures(in_use, cached, None, None, beyond, ledger.used, utilisation)
     return Figures(in_use, cached, ours - pools, beyond, None, ledger.used, utilisation)
-
-
-class LocalReader:
-    """This process's view of its devices. Safe on any thread, and starts no CUDA."""
-
-    def __init__(self, device: int | None) -> None:
-        self._device = device
-        self._remainders: list[object] = []
-
-    def __call__(self) -> Sample:
-        # The pools and the driver are read one after the other. An allocation in between would be drawn as a
-        # spike in someone else's memory, so a change there must be seen twice.
-        for _ in range(_MOST_READINGS):
-            ledgers = read_ledgers(self._device, describe=False)
-            earlier, self._remainders = self._remainders, [figures_of(each, None)[2:5] for each in ledgers]
-            if earlier == self._remainders or ledgers[0].device is None:
-                break
-        gpus = {each.uuid: each.gpu for each in devices.visible()}
-        busy = [nvml.utilisation(gpus.get(each.uuid)) for each in ledgers]
-        return Sample(
-            list(zip(map(source_of, ledgers), map(figures_of, ledgers, busy), strict=True)), notes_of(ledgers)
-        )

@@ -14,6 +14,7 @@ TIME, CELL, IN_USE, USED = (COLUMNS.index(name) for name in ("time", "cell", "in
 MOST_ROWS = 60_000  # of all devices together
 MOST_ROWS_EACH = 6_000
 _FEWEST_ROWS_EACH = 48
+_UTILISATION_NOISE, _FLUTTER_SECONDS = 0.1, 1.0  # a smaller step alone is recorded no more often
 _HOST_NOISE = 0.002  # of its memory: a host is never quite still
 
 Rows = NDArray[np.float64]  # NaN is unknown
@@ -36,11 +37,15 @@ class Track:
     def last_row(self) -> Sequence[float]:
         return self._values[-len(COLUMNS) :]
 
-    def differs(self, figures: Figures, *, exactly: bool) -> bool:
+    def differs(self, time: float, figures: Figures, *, exactly: bool) -> bool:
         if not self._values:
             return True
-        if exactly or self.source.device is not None or figures.used is None or self.latest.used is None:
+        if exactly or figures.used is None or self.latest.used is None:
             return figures != self.latest
+        if self.source.device is not None:
+            step = abs((figures.utilisation or 0) - (self.latest.utilisation or 0))
+            flutter = step < _UTILISATION_NOISE and time - self.last_row()[TIME] < _FLUTTER_SECONDS
+            return figures[:-1] != self.latest[:-1] or (figures != self.latest and not flutter)
         steps = (abs((new or 0) - (old or 0)) for new, old in zip(figures, self.latest, strict=True))
         return max(steps) > _HOST_NOISE * (self.source.total or 0)
 
@@ -74,7 +79,7 @@ class History:
         given, unknown = {source.key: figures for source, figures in gauges}, Figures()
         changed = []
         for key, track in self.tracks.items():
-            if track.differs(figures := given.get(key, unknown), exactly=exactly):
+            if track.differs(time, figures := given.get(key, unknown), exactly=exactly):
                 track.append(time, cell, figures)
                 changed.append(track)
             track.fit(limit)  # also one that has gone, whose share shrinks as others come
