@@ -105,7 +105,8 @@ def main():
         kernel.run("%gpumem --live --device 0 --interval 0.05 -v monitor")
         time.sleep(0.6)
         for source, pause in CELLS:
-            print(kernel.run(source).text, flush=True)
+            reply = kernel.attempt(source)
+            print(f"In[{reply.number}] {reply.status}", reply.text, reply.traceback, flush=True)
             time.sleep(pause)
         kernel.run(SAVE)
         session = json.loads((kernel.folder / "session.json").read_text())
