@@ -31,6 +31,12 @@ cupy.cuda.Device().synchronize()
 
 @needs_gpu
 def gallery():
+    healthy_runs = healthy.in_every_mode()  # they are slow, and can run meanwhile
+    yield from planted_faults()
+    yield from healthy_work(healthy_runs)
+
+
+def planted_faults():
     with tempfile.TemporaryDirectory() as folder:
         library = build_library(folder)
         ours = faults.under_cudacheck(library)
@@ -47,9 +53,8 @@ def gallery():
             )
 
 
-@needs_gpu
-def healthy_work():
-    replies = {key: reply for run in healthy.in_every_mode().values() for key, reply in run.result().items()}
+def healthy_work(runs):
+    replies = {key: reply for run in runs.values() for key, reply in run.result().items()}
     for mode in healthy.MODES:
         alarms = sum(replies[title, mode].status != "ok" for title in healthy.CELLS)
         same = sum(replies[title, mode].stdout == replies[title, None].stdout for title in healthy.CELLS)
@@ -101,4 +106,4 @@ def debug_check_off():
     yield Row("`debug_check` while off", f"{ours * 1e6:.3f} µs", peer, "0.2 µs", ours <= 0.2e-6)
 
 
-BENCHMARKS = [gallery, healthy_work, overhead, debug_check_off]
+BENCHMARKS = [gallery, overhead, debug_check_off]

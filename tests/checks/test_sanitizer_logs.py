@@ -32,8 +32,12 @@ OVERRUN = "cupy-overrun-of-an-earlier-cell-s-array"
         ("cupy-race-in-shared-memory", "Race in shared memory: a read after a write", "reverse", [
             "Write by thread (0,0,0) at line 13", "Read by thread (63,0,0) at line 14",
         ]),
-        ("cupy-uninitialised-read", "Uninitialized __global__ memory read of size 4 bytes", "twice", ["32 times"]),
-        ("cupy-thread-outside-a-barrier-s-mask", "Barrier error: invalid arguments", "lopsided", ["__syncwarp"]),
+        ("cupy-uninitialised-read", "Uninitialized __global__ memory read of size 4 bytes", "twice", [
+            "32 times",
+        ]),
+        ("cupy-thread-outside-a-barrier-s-mask", "Barrier error: invalid arguments", "lopsided", [
+            "__syncwarp",
+        ]),
     ],
 )  # fmt: skip
 def test_many_reports_become_one_error_at_the_line_that_launched(tmp_path, recording, name, kernel, said):
