@@ -1,6 +1,8 @@
 """Copies, statistics and views of device arrays, beside the usual idioms."""
 
 import statistics
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,6 +16,10 @@ from gpu_magics.display.units import duration, size
 
 MIB, GIB = 2**20, 2**30
 IDIOM = "`pd.DataFrame(x.get(), copy=False)`"
+BY_CUPY = [
+    *(f"cupy.{name}(x)" for name in ("nanmin", "nanmax", "nanmean", "nanstd")),
+    *(f"cupy.{name}(x).sum()" for name in ("isnan", "isinf")),
+]
 
 
 def random_floats(count):
@@ -133,16 +139,16 @@ def describing():
 
     x = random_floats(GIB // 4)
 
-    counts = [lambda x: cupy.isnan(x).sum(), lambda x: cupy.isinf(x).sum()]
-    reductions = [cupy.nanmin, cupy.nanmax, cupy.nanmean, cupy.nanstd, *counts]
+    # CuPy compiles each for many seconds, and keeps it on disk. Only processes compile side by side.
+    script = "import cupy; x = cupy.zeros({}, 'f4'); {}"
+    for child in [subprocess.Popen([sys.executable, "-c", script.format(x.size, each)]) for each in BY_CUPY]:
+        child.wait()
 
-    def by_cupy(each=map):
-        return list(each(lambda reduction: float(reduction(x)), reductions))
+    def by_cupy():
+        return [float(eval(each, {"cupy": cupy, "x": x})) for each in BY_CUPY]
 
-    with ThreadPoolExecutor(len(reductions)) as pool:  # each compiles for seconds
-        by_cupy(pool.map)
     ours = median_seconds(lambda: gpu_magics.describe(x), 51)
-    total, peer = median_seconds(lambda: float(x.sum()), 51), seconds(by_cupy)
+    total, peer = median_seconds(lambda: float(x.sum()), 51), median_seconds(by_cupy, 1)
     yield Row(
         "`describe`, 1 GiB of float32",
         f"{duration(ours)}, {ours / total:.2f}x `x.sum()`",
@@ -178,6 +184,7 @@ def viewing():
             "150 ms, 10 ms, 16 MiB",
             first <= 0.15 and page <= 0.01 and taken <= 16 * MIB,
         )
+    shell.run_line_magic("unload_ext", "gpu_magics")
 
 
 BENCHMARKS = [large_frame, small_frame, describing, viewing]

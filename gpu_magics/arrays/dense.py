@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping
+from functools import lru_cache
 from math import prod
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Key = tuple[int | slice, ...] | str  # an entry for every axis, or the name of a field
+
+_FEW_VALUES = 100_000  # beyond this, the copy takes far longer than any way of waiting
+_library_of = lru_cache(64)(libraries.library_of)
 
 
 class Dense:
@@ -85,14 +89,14 @@ class LibraryDense(Dense):
 
 def read(x: object) -> Dense | pd.DataFrame | Mapping[str, NDArray[Any]] | None:
     """A dense array, a frame or a sparse array's entries, once nothing is writing it. None if no array."""
-    library = libraries.library_of(type(x))
+    library = _library_of(type(x))
     if library is None:
         return _read_foreign(x)
     if calls.api() is None:
         if not library.wait_unaided(x):
             raise transfer.during_capture()
     elif (buffer := library.device_buffer(x)) is not None:
-        transfer.settle()
+        transfer.settle(hurry=prod(buffer.shape) <= _FEW_VALUES)
         return DeviceDense(buffer)
     elif any(map(transfer.gpu_may_write, library.facts(x).allocations)):
         transfer.settle()

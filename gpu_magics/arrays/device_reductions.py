@@ -15,8 +15,9 @@ from gpu_magics.cuda.hardware import hardware
 from gpu_magics.libraries.base import DeviceBuffer
 from gpu_magics.libraries.layout import forwards, joined, ranks
 
-_THREADS, _MAX_AXES, _BATCH = 256, 64, 8  # as in reductions.cu
-_BLOCKS_PER_SM = 8
+_THREADS, _MAX_AXES = 256, 64  # as in reductions.cu
+_BLOCKS_PER_SM = 4
+_LEAST_SHARE = 8  # elements for a thread
 _OUT_OF_MEMORY = 2
 _LAYOUT = np.dtype([("size", "i8"), ("axes", "i8"), ("shape", "i8", _MAX_AXES), ("strides", "i8", _MAX_AXES)])
 _C_TYPES = {
@@ -63,7 +64,7 @@ def value_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
 def source(stored: np.dtype[Any], value: np.dtype[Any], looks_up: bool) -> str:
     load = "table[x]" if looks_up else _LOADS.get(stored.str[1:], "(x)")
     return (
-        "template <class Part> struct Complex;\n"
+        "template <class Part> struct Complex { Part real, imag; };\n"
         f"typedef {_C_TYPES[stored.str[1:]]} Stored;\n"
         f"typedef {_C_TYPES[value.str[1:]]} Value;\n"
         f"#define LOAD(x) {load}\n{files(__package__).joinpath('reductions.cu').read_text()}"
@@ -96,7 +97,9 @@ def _launch(
 
 
 def _blocks(array: DeviceDense) -> int:
-    return min(-(-array.size // (_THREADS * _BATCH)), hardware(array.buffer.device).sms * _BLOCKS_PER_SM)
+    return min(
+        -(-array.size // (_THREADS * _LEAST_SHARE)), hardware(array.buffer.device).sms * _BLOCKS_PER_SM
+    )
 
 
 @cache

@@ -1,5 +1,5 @@
 // Reductions over any strided array. The host defines, before this text:
-//   Stored   an element as it lies in memory
+//   Stored   an element as it lies in memory, which may be a Complex<Part> { real, imag }
 //   Value    what it is summarised as: float, double, long long or unsigned long long
 //   LOAD(x)  the Value of a Stored, which may look in `table`
 
@@ -7,7 +7,8 @@ typedef unsigned long long Count;
 typedef long long Index;
 
 const int THREADS = 256, WARP = 32, MAX_AXES = 64, MAX_BINS = 64;
-const int BATCH = 8;  // loads that a thread has in flight; with fewer, memory would sit idle
+// Loads that a thread has in flight, and blocks on an SM at once. With fewer, memory would sit idle.
+const int BATCH = sizeof(Stored) <= 4 ? 16 : 8, RESIDENT = 4;
 
 struct Layout { Index size, axes, shape[MAX_AXES], strides[MAX_AXES]; };
 
@@ -33,7 +34,6 @@ template <class Integer> __device__ double difference(Integer a, Integer b, doub
 }
 
 // Complex numbers are summarised by their magnitudes. A NaN in either part counts, even beside an inf.
-template <class Part> struct Complex { Part real, imag; };
 template <class Part> __device__ double magnitude(Complex<Part> z) {
     double x = wide(z.real), y = wide(z.imag);
     return x != x || y != y ? x + y : hypot(x, y);
@@ -100,7 +100,7 @@ __device__ void merge_block(Summary mine, double scale, Summary* out) {
     if (threadIdx.x == 0) *out = all[0];
 }
 
-extern "C" __global__ void summarise(
+extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void summarise(
     const char* data, const Layout layout, const Value* table, double scale, Summary* per_block
 ) {
     unsigned finite = 0, nan = 0, zeros = 0;  // a thread's share is far below 2^32

@@ -34,9 +34,15 @@ _PAGE = 2**16  # the largest of the platforms that CUDA runs on
 _stages_lock = threading.Lock()
 
 
-def settle() -> None:
-    """Wait for whatever may still be writing an array: any stream, on any device in use."""
-    if not gate.wait_for(contexts.contexts_in_use()):
+def settle(*, hurry: bool = False) -> None:
+    """Wait for whatever may still be writing an array: any stream, on any device in use.
+
+    A wait that Ctrl-C can end takes longer than a small copy. `hurry` does without, if the device looks idle.
+    """
+    in_use = contexts.contexts_in_use()
+    if hurry and len(in_use) == 1 and not gate.capturing(in_use) and copies.default_stream_is_idle():
+        gate.wait_again(in_use, set())
+    elif not gate.wait_for(in_use):
         raise during_capture()
 
 
@@ -66,12 +72,11 @@ def download(buffer: DeviceBuffer, dtype: np.dtype[Any] | None = None, order: Or
     out = np.empty(buffer.shape, dtype)
     if not out.nbytes:
         return out
-    context = context_of(buffer)
     small = out.nbytes < _STAGED_FROM
-    if small and out.strides == buffer.strides and buffer.values is None and dtype == buffer.dtype:
-        with context:
-            copies.copy_bytes(out.ctypes.data, buffer.address, out.nbytes)
+    as_stored = out.strides == buffer.strides and buffer.values is None and dtype == buffer.dtype
+    if small and as_stored and copies.try_copy(out, buffer.address, out.nbytes):
         return out
+    context = context_of(buffer)
     if order == "K" and all(buffer.strides):
         axes = memory_order(buffer.strides)
         out = out.reshape([buffer.shape[axis] for axis in axes]).transpose(np.argsort(axes))

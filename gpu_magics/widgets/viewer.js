@@ -1,5 +1,5 @@
 // The array viewer's page. The kernel draws the statistics and pictures; this adds the table and its controls.
-import { el, send } from "./common.js";
+import { el, hideStaticForm, send } from "./common.js";
 
 const PATIENCE_MS = 500;
 const figure = (number) => number.toLocaleString("en");
@@ -20,8 +20,7 @@ function render({ model, el: host }) {
   const classes = "gm-widget gm-viewer mathjax_ignore tex2jax_ignore";
   // Without the attribute, JupyterLab takes typing for its own shortcuts.
   host.append(el("div", { class: classes, "data-lm-suppress-shortcuts": "" }, head, slicer, controls, table, notice));
-  const staticForm = `.${model.get("_head").staticClass}`;
-  host.append(el("style", {}, `${staticForm}, .jp-OutputArea-child:has(${staticForm}) { display: none }`));
+  host.append(hideStaticForm(model));
   let timer;
 
   function ask(message) {

@@ -4,7 +4,6 @@ import operator
 import re
 from collections.abc import Iterator
 from typing import Any
-from uuid import uuid4
 
 from traitlets import Dict
 
@@ -18,9 +17,6 @@ from gpu_magics.widgets.base import NotebookWidget, script
 from gpu_magics.widgets.viewer_subject import Subject
 
 _INDEX = re.compile(r"[\[(]?\s*(-?\d{1,30}(?:(?:\s*,\s*|\s+)-?\d{1,30})*)[\s,]*[\])]?")
-_NOTHING: dict[str, object] = {"text/plain": ""}
-# JupyterLab's "model not found", where the output after a static form was a widget of an earlier kernel.
-_DEAD_WIDGET = ".jp-OutputArea-child:has(.gm-static) + * .jp-OutputArea-output:not(:has(.gm-viewer))"
 
 
 def view(x: object, *, name: str | None = None) -> "ArrayView":
@@ -45,7 +41,6 @@ class ArrayView(NotebookWidget):
     def __init__(self, x: object, name: str | None = None) -> None:
         sheet = Sheet(x)
         self._subject = Subject(x, name, lambda: self._end("Its memory was released"))
-        self._static_class = f"gm-static-{uuid4().hex}"
         self._notice = ""
         self._answers = 0
         self._waiting: dict[str, Any] | None = None
@@ -167,7 +162,6 @@ class ArrayView(NotebookWidget):
         firsts = {"NaN": self._overview.first_nan, "inf": self._overview.first_inf}
         return {
             "html": as_html(self._head_blocks()),
-            "staticClass": self._static_class,
             "shape": list(self._shape),
             "isRecords": self._is_records,
             "cell": self._heat and list(self._heat.heat_map.cell),
@@ -178,25 +172,6 @@ class ArrayView(NotebookWidget):
         return {**self._page._asdict(), **self._cursor._asdict(), "marked": marked, "answers": self._answers}
 
     # Where there is no page
-
-    def _ipython_display_(self) -> None:
-        """A reopened notebook ignores a widget's fallback, so that is an output of its own, which we hide."""
-        if self._closed or self._notebook.front_end() != "page":
-            super()._ipython_display_()
-            return
-        static = self._static_bundle()
-        widget = {kind: data for kind, data in self._repr_mimebundle_()[0].items() if kind not in static}
-        self._updaters.append(self._notebook.show(static))
-        self._cleanup.callback(self._notebook.show(widget | _NOTHING), _NOTHING)
-
-    def _static_bundle(self) -> dict[str, object]:
-        bundle = super()._static_bundle()
-        if not self._closed and self._notebook.front_end() == "page":
-            bundle["text/html"] = (
-                f'<div class="gm-static {self._static_class}">{bundle["text/html"]}'
-                f"<style>{_DEAD_WIDGET} {{display:none}}</style></div>"
-            )
-        return bundle
 
     def _head_blocks(self) -> list[Block]:
         pictures: tuple[Block | None, ...] = (self._overview.histogram, self._heat)

@@ -20,8 +20,9 @@ class StandInDriver:
     def __call__(self, view):
         return ByInterface(view, view.ctypes.data, view)
 
-    def copy_bytes(self, target, source, nbytes):
-        self.copy_rows(target, source, nbytes, 1, nbytes)
+    def try_copy(self, target, source, nbytes):
+        self.copy_rows(target.ctypes.data, source, nbytes, 1, nbytes)
+        return True
 
     def copy_rows(self, target, source, width, height, pitch):
         assert height == 1 or width <= pitch <= copies.MAX_PITCH
@@ -35,7 +36,7 @@ def stand_in(monkeypatch):
     driver = StandInDriver()
     stages = np.empty((transfer.THREADS, transfer.STAGE_BYTES), np.uint8)
     for module, name, replacement in [
-        (copies, "copy_bytes", driver.copy_bytes),
+        (copies, "try_copy", driver.try_copy),
         (copies, "copy_rows", driver.copy_rows),
         (
             pointers,

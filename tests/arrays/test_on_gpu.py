@@ -1,5 +1,6 @@
 """What only a device can show: streams, captures, its memory, and sizes past 2^31."""
 
+import _thread
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -111,6 +112,21 @@ def test_a_copy_into_pinned_memory_is_waited_for():
     assert to_numpy(landing)[-1] == 1
 
 
+@pytest.mark.parametrize(("size", "non_blocking"), [(10, False), (10**6, True)])
+def test_ctrl_c_ends_a_long_wait(cupy, size, non_blocking):
+    x, stream = (
+        cupy.zeros(size),
+        cupy.cuda.Stream(non_blocking=True) if non_blocking else cupy.cuda.Stream.null,
+    )
+    with stream:
+        spin(0.4)
+    threading.Timer(0.02, _thread.interrupt_main).start()
+    with pytest.raises(KeyboardInterrupt):
+        to_frame(x)
+    assert not stream.done
+    stream.synchronize()
+
+
 def test_a_capture_is_refused_and_survives(cupy):
     x, stream = cupy.zeros(4), cupy.cuda.Stream(non_blocking=True)
     x += 1
@@ -153,7 +169,11 @@ def test_threads_copy_side_by_side_and_are_left_without_a_context(cupy):
     arrays, seen = [cupy.asarray(np.full(2**23, n, "f4")) for n in range(3)], {}
 
     def look(n):
-        seen[n] = (np.all(to_numpy(arrays[n]) == n), describe(arrays[n])["mean"], contexts.current_context())
+        seen[n] = (
+            np.all(to_numpy(arrays[n]) == n) and to_numpy(arrays[n][:1]) == n,
+            describe(arrays[n])["mean"],
+            contexts.current_context(),
+        )
 
     threads = [threading.Thread(target=look, args=(n,)) for n in range(3)]
     for step in threading.Thread.start, threading.Thread.join:

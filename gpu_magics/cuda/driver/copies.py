@@ -4,6 +4,7 @@ from gpu_magics.cuda.driver.calls import api, call
 
 MAX_PITCH = 2**31 - 1
 _PORTABLE = 1  # pinned for every context
+_LEGACY_STREAM = 1
 _PER_THREAD_STREAM = 2  # the driver owns it, so it cannot go stale with a context
 
 
@@ -12,8 +13,14 @@ def pin(address: int, nbytes: int) -> bool:
     return not api().cuMemHostRegister(address, nbytes, _PORTABLE)[0]
 
 
-def copy_bytes(target: int, source: int, nbytes: int) -> None:
-    call("cuMemcpyDtoH", target, source, nbytes)
+def default_stream_is_idle() -> bool:
+    """Never ask during a capture."""
+    return not api().cuStreamQuery(_LEGACY_STREAM)[0]
+
+
+def try_copy(target: object, source: int, nbytes: int) -> bool:
+    """Fill the contiguous `target`, in any current context. False where there is none, or on a failure."""
+    return not api().cuMemcpyDtoH(target, source, nbytes)[0]
 
 
 def copy_rows(target: int, source: int, width: int, height: int, pitch: int) -> None:
