@@ -1,13 +1,14 @@
 """The memory report, its accuracy, and what the hooks cost."""
 
+import gc
 import os
-import statistics
 import subprocess
 import time
 from importlib.util import find_spec
 
-from benchmarks.harness import Row, median_seconds, needs_gpu, new_shell, run_cell, seconds
+from benchmarks.harness import Row, median_seconds, needs_gpu, new_shell, run_cell
 from gpu_magics.display.units import duration, size
+from gpu_magics.memory.search import collector_paused
 
 MIB, GIB = 2**20, 2**30
 
@@ -39,30 +40,33 @@ def report():
         peer = f"`nvidia-smi` {duration(smi)}"
     yield Row(f"`%gpumem`, 1,000 {xp.__name__} arrays, rendered", duration(took), peer, "30 ms", took <= 0.03)
 
-    times = []
-    for count in (10_000, 100_000):
-        runs = [{"w": xp.empty(8), "more": [xp.empty(8) for _ in range(4)]} for _ in range(count // 5)]
-        complete = len(rendered_report({"runs": runs}).holdings) == count
-        times.append(
-            statistics.median(seconds(lambda r=runs: rendered_report({"runs": r})) for _ in range(3))
-        )
-    small, ratio = times[0], times[1] / times[0]
-    yield Row("Report on 10,000 arrays in nested containers", duration(small), "", "300 ms", small <= 0.3)
-    yield Row(
-        "The same with 100,000",
-        f"{duration(times[1])}, {ratio:.1f}x{'' if complete else ', cut short'}",
-        "",
-        "12x",
-        complete and ratio <= 12,
-    )
 
-    block = xp.empty(8)
+def scaling():
+    xp = array_module()
+
+    def nested(count, repeats):
+        runs = [{"w": xp.empty(8), "more": [xp.empty(8) for _ in range(4)]} for _ in range(count // 5)]
+        found = []
+        took = median_seconds(lambda: found.append(len(rendered_report({"runs": runs}).holdings)), repeats)
+        return took, set(found) == {count}
+
+    (small, _), (large, complete) = nested(10_000, 9), nested(100_000, 3)
+    yield Row("Report on 10,000 arrays in nested containers", duration(small), "", "300 ms", small <= 0.3)
+    outcome = f"{duration(large)}, {large / small:.1f}x{'' if complete else ', cut short'}"
+    yield Row("The same with 100,000", outcome, "", "12x", complete and large / small <= 12)
+
+
+def huge():
+    xp = array_module()
+    rendered_report({"first": xp.empty(8)})
     for name, make in {
         "10,000,000 ints": lambda: list(range(10_000_000)),
         "2,000,000 small lists": lambda: [[n] for n in range(2_000_000)],
-        "500,000 arrays": lambda: [block[:1] for _ in range(500_000)],
+        "300,000 arrays": lambda: [xp.empty(8) for _ in range(300_000)],
     }.items():
-        namespace = {"huge": make()}
+        with collector_paused():
+            namespace = {"huge": make()}
+        gc.collect()  # or the report would be charged for the first collection of all that
         began = time.perf_counter()
         complete = rendered_report(namespace).complete
         took = time.perf_counter() - began
@@ -169,4 +173,4 @@ def idle():
     yield Row("The loaded extension, added to each cell", duration(extra), "", "50 µs", extra <= 50e-6)
 
 
-BENCHMARKS = [report, libraries, idle]
+BENCHMARKS = [report, scaling, huge, libraries, idle]

@@ -4,13 +4,14 @@ import sys
 import threading
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from gpu_magics import libraries
 from gpu_magics.cuda import devices
 from gpu_magics.libraries.base import Level, PeakMeter
 from gpu_magics.memory.ledger import DeviceLedger, read_own_ledgers, resident_bytes
+from gpu_magics.memory.live.sampler import fork_guard
 
 SAMPLE_SECONDS = 0.02
 HOST = "the host"
@@ -65,16 +66,15 @@ class Gauge:
         self._meters: dict[str, PeakMeter] = {}
         self._highest: Counter[Source] = Counter()
         self._stop = threading.Event()
+        self._sampling = threading.Lock()
         self.ledgers: list[DeviceLedger] = []  # as of the last reading
         with ExitStack() as cleanup:
             for library in () if self._host else libraries.imported():
                 if meter := library.peak_meter(may_reset=may_reset):
                     self._meters[library.name] = meter
                     cleanup.callback(meter.close)
-            sampler = threading.Thread(target=self._sample, name="gpu_magics-peak", daemon=True)
-            sampler.start()
-            cleanup.callback(sampler.join)
-            cleanup.callback(self._stop.set)
+            threading.Thread(target=self._keep_sampling, name="gpu_magics-peak", daemon=True).start()
+            cleanup.callback(self._stop_sampling)
             self.close = cleanup.pop_all().close
 
     def read(self) -> dict[Source, Level]:
@@ -93,20 +93,25 @@ class Gauge:
                 levels[source] = Level(level.in_use, sampled, exact=False)
         return levels
 
-    def _sample(self) -> None:
+    def _stop_sampling(self) -> None:
+        """Waits for a sample under way, and not for the thread's end, which costs each watched cell."""
+        self._stop.set()
+        with self._sampling:
+            pass
+
+    def _keep_sampling(self) -> None:
         previous: Mapping[Source, int] = {}
         while not self._stop.wait(SAMPLE_SECONDS):
-            highest = self._highest  # a sample that straddles a reading goes to neither interval
-            try:
-                now = (
-                    {Source(HOST, None): resident_bytes()}
-                    if self._host
-                    else in_use_by_source(read_own_ledgers())
-                )
-            except Exception:  # the readings at both ends report it, on the user's thread
-                continue
-            for source, count in now.items():
-                # A block that the driver has handed out and the pool has yet to count seems outside it, once.
-                steady = min(count, previous.get(source, 0)) if source.name == OUTSIDE else count
-                highest[source] = max(highest[source], steady)
-            previous = now
+            # A failure shows in the readings at both ends, on the user's thread.
+            with fork_guard.reading, self._sampling, suppress(Exception):
+                if not self._stop.is_set():
+                    previous = self._sample(previous)
+
+    def _sample(self, previous: Mapping[Source, int]) -> Mapping[Source, int]:
+        highest = self._highest  # a sample that straddles a reading goes to neither interval
+        now = {Source(HOST, None): resident_bytes()} if self._host else in_use_by_source(read_own_ledgers())
+        for source, count in now.items():
+            # A block that the driver has handed out and the pool has yet to count seems outside it, once.
+            steady = min(count, previous.get(source, 0)) if source.name == OUTSIDE else count
+            highest[source] = max(highest[source], steady)
+        return now

@@ -58,7 +58,10 @@ class Nvml:
 
     def __getattr__(self, function):
         query = function.removeprefix("nvmlDeviceGet")
-        return lambda handle, *version: _as_pynvml(handle[query + "_v2" * len(version)])
+        unrecorded = refusal("NOT_SUPPORTED")
+        return lambda handle=(), *version: _as_pynvml(
+            dict(handle).get(query + "_v2" * len(version), unrecorded)
+        )
 
 
 class Array:
@@ -101,6 +104,7 @@ class Machine:
         for name in ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"):
             monkeypatch.delenv(name, raising=False)
         self._patch(libraries, "imported", lambda: [self.library])
+        self._patch(calls, "_library", lambda: None)
         self._patch(calls, "api", lambda: None)
         self._patch(calls, "bindings_installed", lambda: True)
 

@@ -245,3 +245,32 @@ def test_without_the_extra_nvml_and_the_pools_answer_and_the_rest_names_it(machi
     assert list(rows(found).values()) == [GIB, 2 * GIB, GIB]
     assert presence.needs_extra("cu13") in repr(found)
     assert presence.needs_extra("cu13") in repr(release_memory())
+
+
+def test_nothing_loads_the_bindings_before_cuda_starts(fresh_kernel):
+    """With NVML started, their first call makes CUDA crash in a forked worker."""
+    fresh_kernel.run("""
+        import sys, time, types
+        from gpu_magics.cuda import nvml
+        from gpu_magics.cuda.driver import calls
+        from tests.memory.machine import Nvml, card
+
+        nvml._api = lambda: Nvml([card()], None)
+        calls._library = lambda: types.SimpleNamespace(cuCtxGetCurrent=lambda context: 3)
+        import cupy
+    """)
+    assert "NVIDIA H200" in fresh_kernel.run("%gpumem").text
+    for cell in (
+        "%gpumem --watch on",
+        "%gpumem --brief",
+        "%gpumem --release all",
+        "%%gpumem --lines\npass",
+        "%gpumem --live\ntime.sleep(0.3)",
+        "%cudacheck",
+        "%cudacheck --auto on",
+        "%%cudacheck\npass",
+        "%cudatime pass",
+        "%gpuinfo",
+    ):
+        fresh_kernel.run(cell)
+        assert fresh_kernel.get("calls.api.cache_info().currsize") == 0, cell

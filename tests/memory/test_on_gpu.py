@@ -282,7 +282,7 @@ def test_looking_starts_no_cuda_and_survives_a_fatal_error(fresh_kernel):
         %gpumem
         %gpumem --brief
         %gpumem --release all
-        import os, sys, time
+        import ctypes, os, sys, time
         assert not {"cupy", "torch", "jax", "pandas"} & set(sys.modules)
         import cupy as cp, pynvml
         %cudacheck
@@ -290,8 +290,8 @@ def test_looking_starts_no_cuda_and_survives_a_fatal_error(fresh_kernel):
         time.sleep(0.3)
         listed = pynvml.nvmlDeviceGetComputeRunningProcesses(pynvml.nvmlDeviceGetHandleByIndex(0))
         assert os.getpid() not in [process.pid for process in listed]
-        from cuda.bindings import driver
-        assert driver.cuCtxGetCurrent()[0] == driver.CUresult.CUDA_ERROR_NOT_INITIALIZED
+        not_initialised = 3
+        assert ctypes.CDLL("libcuda.so.1").cuCtxGetCurrent(ctypes.byref(ctypes.c_void_p())) == not_initialised
     """)
     assert "This process holds none" in fresh_kernel.run("%%gpumem\n%gpumem").text
     assert (

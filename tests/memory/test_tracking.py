@@ -100,7 +100,22 @@ def test_a_block_that_raises_is_measured_and_leaves_no_thread(pools):
     with pytest.raises(KeyError), track_memory() as usage:
         fail()
     assert usage.peak_increase == 3 * GIB
-    assert "gpu_magics-peak" not in [thread.name for thread in threading.enumerate()]
+    for thread in threading.enumerate():
+        if thread.name == "gpu_magics-peak":
+            thread.join(10)
+            assert not thread.is_alive()
+
+
+def test_a_peak_that_no_meter_sees_is_sampled(pools, monkeypatch):
+    sampled = threading.Semaphore(0)
+    read = pools[0].pools
+    monkeypatch.setattr(pools[0], "peak_meter", lambda may_reset: None)
+    with track_memory() as usage:
+        pools[0].change(3)
+        monkeypatch.setattr(pools[0], "pools", lambda contexts: sampled.release() or read(contexts))
+        assert all(sampled.acquire(timeout=10) for _ in range(2))
+        pools[0].change(-3)
+    assert figures(usage) == ([0, 0, 3, 3], False)
 
 
 def test_figures_are_refused_until_the_block_ends(pools):

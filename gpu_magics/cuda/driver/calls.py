@@ -1,5 +1,7 @@
 """Loading the driver, and turning its statuses into errors."""
 
+import ctypes
+import sys
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
@@ -17,7 +19,10 @@ def bindings_installed() -> bool:
 
 @cache
 def api() -> Any:
-    """`cuda.bindings.driver`, or None where that package or NVIDIA's driver is missing."""
+    """`cuda.bindings.driver`, or None where that package or NVIDIA's driver is missing.
+
+    Until CUDA has `started`, use it only for work on the device that the user asked for.
+    """
     if not bindings_installed():
         return None
     from cuda.bindings import driver
@@ -29,8 +34,28 @@ def api() -> Any:
     return driver
 
 
+@cache
+def _library() -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return None
+
+
+def _is_uninitialised() -> bool:
+    """Asked without the bindings, whose first call looks up functions that an older driver lacks.
+
+    The driver logs those failures. Once it has logged anything and NVML has started, CUDA crashes in any
+    forked child (driver 580). This call logs nothing.
+    """
+    library = _library()
+    return library is not None and library.cuCtxGetCurrent(ctypes.byref(ctypes.c_void_p())) in _NOT_STARTED
+
+
 def started() -> bool:
     """Whether something in this process has initialised CUDA. Asking does not."""
+    if not bindings_installed() or _is_uninitialised():
+        return False
     return api() is not None and api().cuCtxGetCurrent()[0] not in _NOT_STARTED
 
 
