@@ -1,12 +1,16 @@
 """The exception for a failed CUDA call, and for a fault that one of our checks found."""
 
 from collections.abc import Iterable
+from textwrap import TextWrapper
 from traceback import walk_tb
 from typing import Self
 
 from gpu_magics import notebook
 from gpu_magics.errors import Explained
 from gpu_magics.notebook import Place
+
+# Jupyter breaks a long line of a traceback in the middle of a word.
+_WRAPPER = TextWrapper(105, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
 
 
 class CudaError(Explained, RuntimeError):
@@ -79,10 +83,11 @@ class CudaError(Explained, RuntimeError):
         ]
         headline, *rest = str(self).split("\n")
         above = 1 if self._excerpt() else 0
-        lines = [f"\x1b[31mCudaError\x1b[39m: {headline}", *rest[:above], *callers[:8], *rest[above:]]
+        lines = [f"CudaError: {headline}", *rest[:above], *callers[:8], *rest[above:]]
         if cause := self.__cause__:
             lines.append(f"Raised as {type(cause).__name__}: {str(cause).strip().partition(chr(10))[0]}")
-        return lines
+        lines = [line if line.startswith((" ", "-->")) else _WRAPPER.fill(line) for line in lines]
+        return [lines[0].replace("CudaError", "\x1b[31mCudaError\x1b[39m", 1), *lines[1:]]
 
 
 def error_for(code: int, library: str, *, call: str = "") -> CudaError:

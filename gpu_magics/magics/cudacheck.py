@@ -170,8 +170,9 @@ def _check_expression(call: Call) -> object:
 def _placed_here(call: Call, report: CheckReport) -> CheckReport:
     if report.error:
         code = call.compile(call.text or "None")
+        typed = call.text and f"%cudacheck {call.text}"
         line = code.source.rstrip().count("\n") + 1
-        report.error._at(call.session.notebook.place(code.file, line)._replace(source=call.text))
+        report.error._at(call.session.notebook.place(code.file, line)._replace(source=typed))
     return report
 
 
