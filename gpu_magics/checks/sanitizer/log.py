@@ -11,7 +11,7 @@ _SITE = re.compile(
 _THREAD = re.compile(r"by thread (\(\S+\)) in block (\(\S+\))")
 _RACER = re.compile(r"(Read|Write) Thread (\([\d,]+\))(?: \(block rank \d+\))? (at .+)")
 _HAZARD = re.compile(r"(?:Error|Warning): (?:\(.*?\) )?Potential (\w+) hazard .* in block (\([\d,]+\))")
-_FAILED_CALL = re.compile(r"Program hit \w+ \(error (\d+)\).* API call to (\w+?)(?:_v\d+|_ptsz|_ptds)*\.")
+_FAILED_CALL = re.compile(r"Program hit \w+ \(error (\d+)\).* API call to _*(\w+?)(?:_v\d+|_ptsz|_ptds)*\.")
 _BOOKKEEPING = re.compile(r"COMPUTE-SANITIZER|\w+ SUMMARY|Target application returned")
 _HAZARDS = {"RAW": "a read after a write", "WAR": "a write after a read", "WAW": "two writes"}
 
