@@ -161,6 +161,8 @@ def _remarks(group: Group) -> str:
     remarks = []
     if group.root.hidden:
         remarks.append(f"hidden: held by {_plain_listing([holder.name for holder in holders])}")
+    elif len(group.members) == 1 and ".<locals>." in group.members[0].name:  # the name hides its variable
+        remarks.append(f"held by {_plain_listing([holder.name for holder in holders])}")
     elif len(group.members) == 1 and (aliases := group.members[0].aliases) and len(aliases) >= len(others):
         remarks.append(f"also {_plain_listing(aliases)}")
     elif others:

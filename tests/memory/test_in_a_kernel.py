@@ -76,6 +76,12 @@ def test_a_failed_functions_local_is_named_and_released(host, magic):
     assert "division" not in host.run(debug).stdout
 
 
+def test_an_exception_that_the_user_kept_is_named_and_keeps_its_locals(host):
+    host.attempt(f"(lambda big: 1 / 0)({BIG})")
+    host.run("kept_error = sys.last_value")
+    assert re.search(r"<lambda>.<locals>.big +64.0 MiB.*held by kept_error$", release(host, "all")[1], re.M)
+
+
 def test_an_exception_that_holds_no_array_is_kept_and_gets_no_panel(host):
     assert not host.attempt("raise MemoryError('out of memory')").displays
     release(host, "all")
