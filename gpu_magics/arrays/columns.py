@@ -90,7 +90,7 @@ def flat_columns(arrays: Mapping[Hashable, Array], ndim: int) -> dict[Hashable, 
                 )
             for index in product(*map(range, further)):
                 label = f"{name}[{','.join(map(str, index))}]"
-                yield from split(label, _pick(array, (*[slice(None)] * ndim, *index)))
+                yield from split(label, _pick(array, (slice(None),) * ndim + index))
         elif array.dtype.names:
             for field in array.dtype.names:
                 yield from split(field if name == "" else f"{name}.{field}", array[field])

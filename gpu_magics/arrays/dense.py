@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from math import prod
 from typing import TYPE_CHECKING, Any
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 Key = tuple[int | slice, ...] | str  # an entry for every axis, or the name of a field
 
 _FEW_VALUES = 100_000  # beyond this, the copy takes far longer than any way of waiting
-_library_of = lru_cache(64)(libraries.library_of)
+_library_of: Callable[[type], Library | None] = lru_cache(64)(libraries.library_of)
 
 
 class Dense:
@@ -92,12 +92,12 @@ def read(x: object) -> Dense | pd.DataFrame | Mapping[str, NDArray[Any]] | None:
     library = _library_of(type(x))
     if library is None:
         return _read_foreign(x)
-    if calls.api() is None:
-        if not library.wait_unaided(x):
-            raise transfer.during_capture()
-    elif (buffer := library.device_buffer(x)) is not None:
+    if calls.bindings_installed() and (buffer := library.device_buffer(x)) is not None:
         transfer.settle(hurry=prod(buffer.shape) <= _FEW_VALUES)
         return DeviceDense(buffer)
+    if not calls.started():  # as far as we can tell: without the CUDA extra, we cannot ask the driver
+        if not library.wait_unaided(x):
+            raise transfer.during_capture()
     elif any(map(transfer.gpu_may_write, library.facts(x).allocations)):
         transfer.settle()
     if isinstance(x, np.ndarray):

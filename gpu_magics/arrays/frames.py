@@ -54,7 +54,7 @@ def _from_matrix(matrix: NDArray[Any], index: pd.Index, labels: pd.Index) -> pd.
 
 
 def _numbered(count: int) -> pd.Index:
-    return pd.RangeIndex.from_range(range(count))  # type: ignore[no-any-return]
+    return pd.RangeIndex.from_range(range(count))
 
 
 def from_columns(columns: Mapping[Hashable, NDArray[Any]], rows: tuple[int, ...]) -> pd.DataFrame:

@@ -21,7 +21,7 @@ def _values(array: Dense, block: Block) -> NDArray[Any]:
 
 def _above(values: NDArray[Any], low: float, scale: float) -> NDArray[np.float64]:
     if values.dtype.kind == "f":
-        return values * scale - low * scale
+        return np.asarray(values * scale - low * scale)
     return np.asarray(values.view(np.uint64) - np.uint64(int(low) % 2**64), np.float64)
 
 

@@ -19,7 +19,7 @@ FLOAT8 = ["float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz", 
 )
 def device(request, monkeypatch):
     if request.param.endswith("extra"):
-        monkeypatch.setattr(calls, "api", lambda: None)
+        monkeypatch.setattr(calls, "bindings_installed", lambda: False)
     return request.param.split()[0]
 
 
@@ -62,7 +62,7 @@ def test_every_bit_pattern_of_a_narrow_float(device, name):
     with np.errstate(invalid="ignore"):
         expected = bits.view(dtype).astype("f4")
     tensor = torch.from_numpy(bits).to(device).view(getattr(torch, name))
-    for x in tensor, bits.view(dtype), *[ByDLPack(tensor)] * (device == "cpu" or calls.api() is not None):
+    for x in tensor, bits.view(dtype), *[ByDLPack(tensor)] * (device == "cpu" or calls.bindings_installed()):
         np.testing.assert_array_equal(to_numpy(x), expected, strict=True)
     finite = expected[np.isfinite(expected)]
     figures = [np.isnan(expected).sum(), (finite == 0).sum(), finite.min(), finite.max()]

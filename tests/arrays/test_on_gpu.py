@@ -94,7 +94,7 @@ def test_work_on_a_pytorch_side_stream_is_waited_for(extra, monkeypatch):
     import torch
 
     if not extra:
-        monkeypatch.setattr(calls, "api", lambda: None)
+        monkeypatch.setattr(calls, "bindings_installed", lambda: False)
     x = torch.ones(100, device="cuda")
     torch.cuda._sleep(1), torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
@@ -216,6 +216,13 @@ WITHOUT_THE_EXTRA = """
     assert to_frame(x).value.tolist() == [1, 1, 1] and describe(x)["max"] == 1
     assert "PyTorch, on GPU 0" in repr(view(x))
 """
+ON_THE_HOST = """
+    import sys, numpy
+    from gpu_magics import describe, to_frame, view
+    for look in to_frame, describe, view:
+        look(numpy.ones(3))
+    assert not {"cupy", "cuda.bindings.driver"} & set(sys.modules)
+"""
 AFTER_A_FAULT = """
     import cupy, numpy, pytest
     from gpu_magics import CudaError, describe, to_frame
@@ -232,11 +239,18 @@ AFTER_A_FAULT = """
 def children():
     """They run beside the other tests."""
     with ThreadPoolExecutor() as pool:
-        yield {source: pool.submit(run_python, source) for source in (WITHOUT_THE_EXTRA, AFTER_A_FAULT)}
+        yield {
+            source: pool.submit(run_python, source)
+            for source in (WITHOUT_THE_EXTRA, AFTER_A_FAULT, ON_THE_HOST)
+        }
 
 
 def test_pytorch_converts_with_neither_cupy_nor_the_bindings(children):
     assert children[WITHOUT_THE_EXTRA].result().returncode == 0
+
+
+def test_looking_at_a_host_array_leaves_the_driver_alone(children):
+    assert children[ON_THE_HOST].result().returncode == 0
 
 
 def test_a_fault_is_named_and_host_arrays_still_convert(children):
