@@ -13,11 +13,22 @@ from pathlib import Path
 import psutil
 
 import gpu_magics
-from benchmarks.harness import Row, median_seconds, needs_gpu, new_shell, run_cell, seconds
+from benchmarks.harness import Row, median_seconds, needs_gpu, seconds
 from gpu_magics.display.units import duration, size
-from tests.support.spin import spin, spin_kernel
+from tests.support.kernel import Kernel
+from tests.support.spin import spin_kernel
 
 KNOWN_LENGTHS = (2e-6, 1e-5, 1e-4, 1e-3)
+SIDE_WORK = """
+import cupy
+from tests.support.spin import spin
+
+side = cupy.cuda.Stream(non_blocking=True)
+def work():
+    with side:
+        spin(0.01)
+work()
+"""
 NVBENCH = """
 import sys, cupy, cuda.bench as bench
 from tests.support.spin import spin_kernel
@@ -38,30 +49,30 @@ def launcher(length):
     return lambda: kernel((1,), (1,), arguments)
 
 
-def magic_results(shell, cell, repeats):
+def median_elapsed(kernel, body, repeats):
+    times = []
     for _ in range(repeats):
-        run_cell(shell, cell)
-        yield shell.user_ns["t"]
+        kernel.run(f"%%cudatime -v t\n{body}")
+        times.append(kernel.get("t.elapsed"))
+    return statistics.median(times)
 
 
 @needs_gpu
 def events():
-    import cupy
+    """In a real kernel, where code is colder than in a loop."""
     import torch
     from cupyx.profiler import benchmark as cupyx_benchmark
     from triton.testing import do_bench
 
-    side = cupy.cuda.Stream(non_blocking=True)
-
-    def work():
-        with side:
-            spin(0.01)
-
-    work()
+    names = {}
+    exec(SIDE_WORK, names)
+    work = names["work"]
     torch.zeros(1, device="cuda")
-    shell = new_shell()
-    shell.user_ns["work"] = work
-    ours = statistics.median(t.elapsed for t in magic_results(shell, "%%cudatime -v t\nwork()", 9))
+    with Kernel() as kernel:
+        kernel.run("import cupy; cupy.zeros(1);")
+        empty = median_elapsed(kernel, "pass", 51)
+        kernel.run(SIDE_WORK)
+        ours = median_elapsed(kernel, "work()", 9)
     cupyx = cupyx_benchmark(work, n_repeat=5, n_warmup=1).gpu_times.mean()
     triton = do_bench(work, warmup=0, rep=0.2) / 1e3
     peers = f"cupyx {duration(cupyx)}; do_bench {duration(triton)}"
@@ -72,7 +83,6 @@ def events():
         "within 2%",
         abs(ours - 0.01) <= 2e-4,
     )
-    empty = statistics.median(t.elapsed for t in magic_results(shell, "%%cudatime -v t\npass", 51))
     yield Row("`%%cudatime` on an empty cell", duration(empty), "", "20 µs or less", empty <= 20e-6)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,6 +17,7 @@ from gpu_magics.magics.call import Call, Magic
 from gpu_magics.magics.flags import Flags
 
 if TYPE_CHECKING:
+    from gpu_magics.magics.session import Session
     from gpu_magics.timing.request import Amount
 
 _USAGE = """
@@ -123,4 +125,15 @@ def _names(source: str, use: type[ast.expr_context]) -> set[str]:
     return {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, use)}
 
 
-MAGIC = Magic("cudatime", FLAGS, _cudatime, _cudatime, takes_code=True)
+def _install(session: Session) -> None:
+    def tidy(event: object) -> None:
+        if "gpu_magics.cuda.cupti.attachment" in sys.modules:
+            from gpu_magics.timing.leftovers import release_cupti_if_idle
+
+            release_cupti_if_idle()
+
+    session.notebook.cell_ended.subscribe(tidy)
+    session.notebook.closing.subscribe(tidy)
+
+
+MAGIC = Magic("cudatime", FLAGS, _cudatime, _cudatime, takes_code=True, install=_install)

@@ -13,7 +13,7 @@ from gpu_magics.timing.line_log import Moves
 from gpu_magics.timing.spans import Integers
 
 _SYNC = re.compile(r".*Synchronize")
-_STACKED_MAGIC = re.compile(r"(await )?get_ipython\(\)\.run_cell_magic\(")
+_STACKED_MAGIC = re.compile(r"(await )?get_ipython\(\)\.run_cell_magic\('(cudatime|cudacheck|gpumem)'")
 _BLOCKING_COPY = re.compile(r"cu(da)?Memcpy(?!.*Async)")
 
 LINE = np.dtype(
@@ -26,6 +26,7 @@ class Attributed(NamedTuple):
 
     work: Rows
     work_places: Integers
+    issued: Integers  # when the host asked for each
     names: list[str]
     waits: Rows  # the calls in which the host stood waiting for the GPU
     places: list[Place]
@@ -43,9 +44,11 @@ def attribute(
     records: Records, moves: Moves, own_spans: list[int], functions: Mapping[int, str]
 ) -> Attributed:
     began, ended, count = int(moves.times[0]), int(moves.times[-1]), len(moves.places)
+    stacked = np.array([is_stacked_magic(place) for place in moves.places])
 
     def is_users(times: Integers) -> Integers:
-        return (times >= began) & (spans.span_index(own_spans, times) < 0)
+        ours = (spans.span_index(own_spans, times) >= 0) | stacked[moves.place_at(times)]
+        return np.logical_and(times >= began, ~ours)
 
     issued, known = spans.issue_times(records)
     work = records.work
@@ -71,10 +74,9 @@ def attribute(
     lines["waited"] = spans.covered_by_group(waits, wait_places, count)
     copies = work["kind"] == COPY
     lines["copied"] = np.bincount(work_places[copies], work["bytes"][copies], count)
-    stacked = [is_stacked_magic(place) for place in moves.places]
     overhead = float(np.diff(own).sum() / 1e9 + lines["host"][stacked].sum())
     names = list(records.names)
-    return Attributed(work, work_places, names, waits, moves.places, lines, began, ended, overhead)
+    return Attributed(work, work_places, issued, names, waits, moves.places, lines, began, ended, overhead)
 
 
 def _waits(calls: Rows, work: Rows, functions: Mapping[int, str]) -> tuple[Rows, Integers]:

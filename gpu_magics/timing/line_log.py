@@ -47,7 +47,11 @@ class LineLog:
         self._callers = _running_magic_calls()
 
     def begin(self) -> None:
+        """On the line that is running, which may be a call into a module and so make no move of its own."""
+        frame = notebook.current().user_frame(sys._getframe())
         self._log[0] = self._clock()
+        if frame is not None:
+            self.on_move(frame.f_code.co_filename, frame.f_lineno)
 
     @property
     def full(self) -> bool:

@@ -67,7 +67,8 @@ class Profile(Result):
         else:
             yield Headline(self._title() + ", ".join(times))
         yield from self._remarks()
-        yield from _line_blocks(self.lines, traced=self.busy is not None)
+        by_host = not self.busy or (self.verdict and self.verdict.kind not in ("GPU-bound", "copy-bound"))
+        yield from _line_blocks(self.lines, traced=self.busy is not None, shade="host" if by_host else "busy")
         if len(self._run.work):
             yield timeline(self._run)
         if len(self.kernels):
@@ -84,13 +85,12 @@ class Profile(Result):
         return [*totals, f"{size(copied)} copied"] if copied else totals
 
 
-def _line_blocks(lines: pd.DataFrame, *, traced: bool) -> Iterator[Block]:
+def _line_blocks(lines: pd.DataFrame, *, traced: bool, shade: str) -> Iterator[Block]:
     if not len(lines):
         return
-    # A line's cost is its share of whichever side it weighs on more.
     cost = lines[["busy", "host"] if traced else ["host"]].max(axis="columns").astype(float)
     kept = cost.nlargest(_MOST_LINES).index.sort_values()
-    shaded = lines["busy"] if traced and lines["busy"].sum() else lines["host"]
+    shaded = lines[shade]
     formats: dict[str, Any] = {
         "busy": duration,
         "launches": "{:,}".format,

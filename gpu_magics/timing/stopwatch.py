@@ -10,6 +10,7 @@ from gpu_magics.cuda.driver.contexts import Context, contexts_in_use
 from gpu_magics.cuda.driver.events import EventPair
 from gpu_magics.cuda.error import CudaError
 from gpu_magics.libraries import gate
+from gpu_magics.timing.capture_shortcut import capture_test
 
 CAPTURING = "A CUDA graph is being captured, so the GPU cannot be waited for or timed."
 STARTED_CUDA = (
@@ -56,12 +57,13 @@ class Stopwatch:
                     return
                 if _wait_for_dispatch():
                     gate.wait_for(contexts)
+                self._capturing = capture_test(contexts)
                 if contexts != self.contexts or len(self._pairs) != len(contexts):
                     self.close()
                     self.contexts, self._pairs = contexts, [EventPair(context) for context in contexts]
                     for _ in range(_REHEARSALS):
                         self.start()
-                        gate.capturing(self.contexts)
+                        self._capturing()
                         self._stop_and_wait()
         except CudaError as error:
             self._error = error
@@ -83,7 +85,7 @@ class Stopwatch:
             return Lap(host, error=error.with_traceback(None))
 
     def _finish(self, host: float) -> Lap:
-        if gate.capturing(self.contexts):
+        if self._capturing():
             return Lap(host, reason=CAPTURING)
         finished = self._stop_and_wait()
         with own_work():

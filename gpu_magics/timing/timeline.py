@@ -100,23 +100,29 @@ def _svg(lanes: list[_Lane], length: int) -> str:
             ]
             drawn |= {what} if len(part[0]) else set()
         shapes.append("</g>")
-    for tick, anchor in enumerate(("start", "middle", "middle", "middle", "end")):
-        x = _LABELS + tick * _WIDTH // 4
-        label = duration(length * tick / 4e9) if tick else "0"
+    for tick in _ticks(length):
+        x = _LABELS + round(tick / length * _WIDTH)
+        label = duration(tick / 1e9, digits=2).replace(".0 ", " ") if tick else "0"
         shapes.append(f'<path d="M{x} {axis - 2}v4" stroke="{colours.GREY}"/>')
-        shapes.append(f'<text x="{x}" y="{axis + 14}" text-anchor="{anchor}">{label}</text>')
+        shapes.append(f'<text x="{x}" y="{axis + 14}" text-anchor="middle">{label}</text>')
     legend = "".join(
         f'<tspan fill="{_COLOURS[what]}">■ </tspan>{what}\u2003'
         for what in ("kernels", "copies")
         if what in drawn
     )
     shapes.append(f'<text x="{_LABELS}" y="{axis + 32}">{legend}paler where partly idle</text>')
-    width, height = _LABELS + _WIDTH + 2, axis + 38
+    width, height = _LABELS + _WIDTH + 24, axis + 38
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
         f'viewBox="0 0 {width} {height}" font-family="system-ui,sans-serif" font-size="11" '
         f'fill="{colours.GREY}">{"".join(shapes)}</svg>'
     )
+
+
+def _ticks(length: int) -> range:
+    """At most seven, at round times."""
+    power = 10 ** max(len(str(length)) - 2, 0)
+    return range(0, length + 1, next(power * step for step in (2, 5, 10, 20) if length < 7 * power * step))
 
 
 def _bars(bars: list[tuple[int, int]], colour: str, opacity: float) -> str:

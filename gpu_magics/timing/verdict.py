@@ -70,8 +70,9 @@ def judge(run: Attributed, span: float) -> Verdict:
         return Verdict("GPU-bound", place, reason)
 
     starts, ends = spans.merged(work["start"], work["end"])
-    gaps = starts[1:] - ends[:-1]
-    idle_between_launches = gaps[gaps < _LAUNCH_GAP].sum() / 1e9 > idle / 2
+    # Another process's turns leave long gaps on the GPU, so the pace at which the host launched counts too.
+    launching = max(_short(starts[1:] - ends[:-1]), _short(np.diff(np.sort(run.issued))) - busy)
+    idle_between_launches = launching > idle / 2
     syncs, launches = int(lines["syncs"].sum()), int(lines["launches"].sum())
     # Without the syncs, the host's waiting and the GPU's idling could have overlapped.
     lost_to_syncs = syncs >= _FEW_SYNCS and min(spans.covered(run.waits), idle) >= _SYNC_SHARE * span
@@ -92,6 +93,10 @@ def judge(run: Attributed, span: float) -> Verdict:
     index, place, where = worst(working)
     spent = f"{where} spent {duration(working[index])} on the host"
     return Verdict("host-bound", place, f"{was_idle if len(work) else 'nothing ran on the GPU'}; {spent}.")
+
+
+def _short(gaps: Integers) -> float:
+    return float(gaps[gaps < _LAUNCH_GAP].sum() / 1e9)
 
 
 def _where(places: list[Place], index: int) -> str:

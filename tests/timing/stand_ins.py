@@ -228,6 +228,7 @@ def two_gpus():
     machine = Machine()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(calls, "bindings_installed", lambda: True)
+        patch.setattr(calls, "_library", lambda: None)
         patch.setattr(libraries, "imported", list)
         patch.setattr(library, "load", lambda: machine.cupti)
         patch.setattr(library, "functions", lambda: FUNCTIONS)

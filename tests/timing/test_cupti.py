@@ -31,6 +31,7 @@ KINDS = {
     records.FILL: ("MEMSET", "Memset"),
     records.DRIVER_CALL: ("DRIVER", "API"),
     records.RUNTIME_CALL: ("RUNTIME", "API"),
+    records.INTERNAL_LAUNCH: ("INTERNAL_LAUNCH_API", "API"),
 }
 
 # The runtime's headers want this one of nvcc's, for attributes that change no record.

@@ -141,6 +141,13 @@ def test_profile_has_the_editors_lines_and_those_of_earlier_cells(kernel):
     assert "tag = &#x27;&lt;b&gt;&#x27;" in reply.html
 
 
+def test_a_profile_inside_a_module_gives_its_time_to_the_line_that_called_it(kernel):
+    source = "import gpu_magics\ndef f():\n    with gpu_magics.profile() as p:\n        pass\n    return p"
+    (kernel.folder / "helper.py").write_text(source)
+    kernel.run("import helper\np = helper.f()")
+    assert kernel.get("p.lines.source.tolist()") == ["p = helper.f()"]
+
+
 def test_time_spent_awaiting_is_its_lines_and_the_magics_own_call_is_not_listed(kernel):
     kernel.run("%%cudatime --profile -v p\nawait asyncio.sleep(0.1)\nq = 1")
     assert kernel.get("p.lines.line[p.lines.host >= 0.1].tolist()") == [2]

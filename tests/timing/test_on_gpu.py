@@ -13,7 +13,7 @@ SETUP = """
 import time, pathlib, pickle, numpy as np, torch
 import gpu_magics as gm
 from tests.support.spin import spin
-from gpu_magics.cuda.cupti import trace
+from gpu_magics.cuda.cupti import attachment, library, trace
 
 spin(0)
 side = cp.cuda.Stream(non_blocking=True)
@@ -97,8 +97,10 @@ def test_a_long_wait_can_be_interrupted(gpu, flags):
     reply = gpu.interrupt(f"%%cudatime {flags}\nspin(1.0)\npathlib.Path('started').touch()", after=0.1)
     assert reply.error == "KeyboardInterrupt"
     assert gpu.get("(cp.cuda.Stream.null.done, trace.is_open())") == (False, False)
-    gpu.run("%%cudatime --profile -v p\nspin(1e-3)")
-    assert gpu.get("p.kernels.calls.tolist()") == [1]
+    assert gpu.get("attachment.lingers()") == bool(flags)
+    gpu.run("cp.cuda.Device().synchronize()")
+    gpu.run("%%cudatime --profile -v p\nlingered = attachment._lingers\nspin(1e-3)")
+    assert gpu.get("(lingered, p.kernels.calls.tolist())") == (False, [1])
 
 
 def test_bench_gives_busy_and_elapsed_time_of_a_known_kernel(gpu):
@@ -219,6 +221,38 @@ def test_a_graph_can_be_captured_and_replayed_inside(gpu, flags):
         assert gpu.get("{n: c for n, c in by_line(p, 'launches').items() if c}") == {8: 2}
 
 
+@pytest.mark.parametrize("flags", ["", "--profile"])
+@pytest.mark.parametrize("stream", ["side", "cp.cuda.Stream(non_blocking=True)"])
+def test_a_capture_that_the_cell_leaves_open_survives(gpu, flags, stream):
+    reply = gpu.run(f"%%cudatime {flags}\nheld = {stream}\nheld.begin_capture()\nwith held: spin(0)")
+    gpu.run("held.end_capture().launch(held); held.synchronize(); del held")
+    assert "A CUDA graph is being captured" in reply.text
+
+
+def test_a_pytorch_graph_is_captured_and_its_kernels_go_to_the_replay(gpu):
+    gpu.run("graph = torch.cuda.CUDAGraph(); batch.neg();")
+    gpu.run("%%cudatime --profile -v p\nwith torch.cuda.graph(graph):\n    batch.neg().neg()\ngraph.replay()")
+    assert gpu.get("[by_line(p, 'launches')[line] for line in (3, 4)]") == [0, 2]
+
+
+def test_a_torch_profiler_that_is_warming_up_is_left_working(gpu):
+    gpu.run("""
+        schedule = torch.profiler.schedule(wait=0, warmup=1, active=1, repeat=1)
+        on_gpu = [torch.profiler.ProfilerActivity.CUDA]
+        with torch.profiler.profile(activities=on_gpu, schedule=schedule) as theirs:
+            with gm.profile() as declined:
+                spin(0)
+            theirs.step()
+            spin(0)
+            cp.cuda.Device().synchronize()
+            theirs.step()
+    """)
+    assert gpu.get("(declined.busy, [e.count for e in theirs.key_averages() if e.key == 'spin'])") == (
+        None,
+        [1],
+    )
+
+
 def test_right_before_and_after_torch_profiler_and_it_still_works(gpu):
     gpu.run("""
         seen = []
@@ -253,7 +287,6 @@ def test_nothing_stays_attached_after_an_exception(gpu):
     assert gpu.attempt("%%cudatime --profile\nspin(1e-3)\n1 / 0").error == "ZeroDivisionError"
     gpu.run("""
         import ctypes
-        from gpu_magics.cuda.cupti import attachment, library
         handle = ctypes.c_void_p()
         status = library.attempt("cuptiSubscribe", ctypes.byref(handle), attachment._on_callback, None)
         library.attempt("cuptiUnsubscribe", handle);

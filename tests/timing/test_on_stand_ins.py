@@ -10,6 +10,7 @@ import pytest
 from gpu_magics import CudaError, benchmark, measure_time, profile
 from gpu_magics.cuda.cupti import library, records, trace
 from gpu_magics.timing import line_log
+from gpu_magics.timing.leftovers import release_cupti_if_idle
 
 
 def by_source(result, column):
@@ -40,8 +41,9 @@ def test_a_block_that_starts_a_second_device_waits_for_it(machine):
 
 @pytest.mark.parametrize("timer", [measure_time, profile])
 @pytest.mark.parametrize("already", [False, True])
-def test_an_open_capture_is_left_alone(machine, timer, already):
-    machine.capturing = already
+@pytest.mark.parametrize("devices", [{0}, {0, 1}])
+def test_an_open_capture_is_left_alone(machine, timer, already, devices):
+    machine.capturing, machine.active = already, devices
     with timer() as t:
         machine.capturing = True
     assert (t.elapsed, t.wall, t.busy) == (None, None, None)
@@ -198,8 +200,12 @@ def test_with_work_unfinished_recording_stops_without_the_call_that_would_wait_f
     with trace.Trace():
         machine.cupti.add(records.KERNEL, start=0, end=0)
     assert (machine.cupti.finalized, machine.cupti.subscribed) == (0, False)
-    with trace.Trace():
-        machine.launch(1e-6)
+    machine.launch(0.5, device=1)
+    release_cupti_if_idle()
+    assert machine.cupti.finalized == 0
+    with measure_time():
+        release_cupti_if_idle()
+        release_cupti_if_idle()
     assert machine.cupti.finalized == 1
 
 

@@ -7,6 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from ctypes import CFUNCTYPE, POINTER, byref, c_size_t, c_uint8, c_uint32, c_void_p
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ _UNDECODED_BUFFERS = 8  # decoding holds up the user's code, so it waits until m
 _LARGEST_RECORD = 1024
 _BUFFERS_COME_ZEROED = 5
 _SLOT_TAKEN = 39
+_TAKEN = "Another profiler is attached, and only one can trace a process at a time."
 
 
 class Attachment:
@@ -43,28 +45,34 @@ class Attachment:
         global _current
         if profiler := rivals.active_profiler():
             raise Unavailable(f"{profiler} is running, and only one profiler can trace a process at a time.")
-        if rivals.torch_may_have_profiled():
+        status = self._subscribe()
+        if rivals.torch_may_have_profiled() and (status or not library.keeps_system_time()):
             # It keeps the subscriber's slot, and leaves its own clock in, which makes every duration wrong.
+            if not status:
+                library.attempt("cuptiUnsubscribe", self.subscriber)
+            if rivals.kernels_are_traced():
+                raise Unavailable(_TAKEN)
             library.attempt("cuptiFinalize")
-        status = library.attempt("cuptiSubscribe", byref(self.subscriber), _on_callback, None)
-        if status == _SLOT_TAKEN:
-            raise Unavailable("Another profiler is attached, and only one can trace a process at a time.")
+            status = self._subscribe()
         if status:
-            raise library.error_for(status, "cuptiSubscribe")
+            raise (
+                Unavailable(_TAKEN) if status == _SLOT_TAKEN else library.error_for(status, "cuptiSubscribe")
+            )
         _current = self
         _promise_zeroed_buffers(True)
         library.call("cuptiActivityRegisterCallbacks", _on_buffer_wanted, _on_buffer_filled)
         for kind in records.LAYOUTS:
             library.call("cuptiActivityEnable", kind)
 
+    def _subscribe(self) -> int:
+        return library.attempt("cuptiSubscribe", byref(self.subscriber), _on_callback, None)
+
     def record_all_calls(self, on: bool) -> None:
         """Otherwise only work and waits. Enabling just those, without their kind, records nothing."""
         if on != self._all_calls:
             self._all_calls = on
-            for key, name in library.functions().items():
-                if not _WORK_OR_WAIT.match(name):
-                    domain = "Driver" if key >> 16 == library.DRIVER else "Runtime"
-                    library.attempt(f"cuptiActivityEnable{domain}Api", key & 0xFFFF, int(on))
+            for switch, callback in _other_calls():
+                library.attempt(switch, callback, int(on))
 
     def flush(self, *, force: bool) -> None:
         """Never waits for the GPU. Without `force`, CUPTI keeps the buffers that hold unfinished work."""
@@ -72,7 +80,7 @@ class Attachment:
         self._decode()
 
     def detach(self) -> None:
-        global _current
+        global _current, _lingers
         if _current is not self:
             return
         ours = not rivals.active_profiler()  # one that started meanwhile has taken CUPTI over
@@ -85,7 +93,8 @@ class Attachment:
             _promise_zeroed_buffers(False)
             library.attempt("cuptiUnsubscribe", self.subscriber)
             # Finalizing waits for the GPU, beyond Ctrl-C's reach. Skipped, it is done by the next trace.
-            if ours and not self._saw_unfinished_work:
+            _lingers = ours and self._saw_unfinished_work
+            if ours and not _lingers:
                 library.attempt("cuptiFinalize")
             _current = None
 
@@ -113,6 +122,20 @@ class Attachment:
                 self._deliver(work, calls, 0)
 
 
+def lingers() -> bool:
+    """Whether the last attachment left CUPTI, switched off, holding its buffers."""
+    return _lingers and _current is None
+
+
+@cache
+def _other_calls() -> list[tuple[str, int]]:
+    return [
+        (f"cuptiActivityEnable{'Driver' if key >> 16 == library.DRIVER else 'Runtime'}Api", key & 0xFFFF)
+        for key, name in library.functions().items()
+        if not _WORK_OR_WAIT.match(name)
+    ]
+
+
 def _promise_zeroed_buffers(zeroed: bool) -> None:
     """It saves CUPTI from touching every page, in the middle of one of the user's launches."""
     library.attempt(
@@ -135,10 +158,11 @@ def read_name(address: int) -> str:
     return ctypes.string_at(address).decode(errors="replace") if address else "unnamed kernel"
 
 
-# CUPTI may keep these pointers beyond one attachment, so they live as long as the process.
 _current: Attachment | None = None
+_lingers = False
 
 
+# CUPTI may keep these pointers beyond one attachment, so they live as long as the process.
 @CFUNCTYPE(None, c_void_p, c_uint32, c_uint32, c_void_p)  # type: ignore[untyped-decorator]
 def _on_callback(user_data: int | None, domain: int, callback: int, data: int) -> None:
     for listener in _current.listeners if _current else ():

@@ -12,7 +12,7 @@ from gpu_magics.errors import Unavailable
 DRIVER, RUNTIME = 1, 2  # CUPTI's callback domains
 _OLDEST_VERSION = 24  # CUDA 12.6. Older ones crash when attached a second time in a process that has graphs.
 _CALLBACK_IDS = range(1, 2048)
-_VERSION_SUFFIXES = re.compile(r"(_v\d+|_ptsz|_ptds)+$")
+_DECORATION = re.compile(r"^_+|(_v\d+|_ptsz|_ptds)+$")  # CUDA 13's <<< >>> calls __cudaLaunchKernel
 
 
 @cache
@@ -63,7 +63,7 @@ def functions() -> dict[int, str]:
     for domain in DRIVER, RUNTIME:
         for callback in _CALLBACK_IDS:
             if not attempt("cuptiGetCallbackName", domain, callback, ctypes.byref(name)) and name.value:
-                names[domain << 16 | callback] = _VERSION_SUFFIXES.sub("", name.value.decode())
+                names[domain << 16 | callback] = _DECORATION.sub("", name.value.decode())
     return names
 
 
@@ -77,7 +77,12 @@ def timestamp() -> int:
     return now.value
 
 
-def fastest_clock() -> Callable[[], int]:
-    """Reads the nanoseconds that records are stamped with. On Linux that is Python's own clock."""
+def keeps_system_time() -> bool:
+    """Whether records are stamped by Python's own clock, as on Linux until torch.profiler has run."""
     before, theirs, after = time.time_ns(), timestamp(), time.time_ns()
-    return time.time_ns if before <= theirs <= after else timestamp
+    return before <= theirs <= after
+
+
+def fastest_clock() -> Callable[[], int]:
+    """Reads the nanoseconds that records are stamped with."""
+    return time.time_ns if keeps_system_time() else timestamp

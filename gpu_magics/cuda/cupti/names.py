@@ -78,5 +78,5 @@ def _fitted(name: str) -> str:
         if word not in "<>" and not _PLAIN_WORD.fullmatch(word):
             depths.setdefault(word, depth)
     while len(shown := f"{kernel}<{', '.join([*depths, '…'])}>") > _LONGEST and depths:
-        del depths[min(reversed(depths), key=depths.__getitem__)]
+        del depths[min(depths, key=depths.__getitem__)]
     return shown

@@ -12,6 +12,7 @@ Rows = NDArray[Any]
 
 # CUPTI's kinds of record.
 COPY, FILL, DRIVER_CALL, RUNTIME_CALL, KERNEL, PEER_COPY = 1, 2, 4, 5, 10, 22
+INTERNAL_LAUNCH = 48  # by one of NVIDIA's libraries, past the public functions
 
 # What the GPU did. Times are nanoseconds; `name` indexes Records.names; a PEER_COPY's kind becomes COPY.
 WORK = np.dtype(
@@ -69,6 +70,7 @@ LAYOUTS = {
     FILL: _layout(**_TRANSFER, correlation=("u4", 44)),
     DRIVER_CALL: _API,
     RUNTIME_CALL: _API,
+    INTERNAL_LAUNCH: _API,
 }
 
 
@@ -148,7 +150,7 @@ class Decoder:
 
 def _calls(raw: Rows, kind: int) -> Rows:
     calls = _copied(raw, CALL)
-    calls["function"] |= (DRIVER if kind == DRIVER_CALL else RUNTIME) << 16
+    calls["function"] |= {DRIVER_CALL: DRIVER, RUNTIME_CALL: RUNTIME}.get(kind, 0) << 16
     return calls
 
 

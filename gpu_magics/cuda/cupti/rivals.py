@@ -3,7 +3,10 @@
 import os
 import sys
 
+from gpu_magics.cuda.cupti import library
+
 _INJECTED_BY_NVIDIA_TOOLS = ("CUDA_INJECTION64_PATH", "NV_COMPUTE_PROFILER_PERFWORKS_DIR")
+_SERIAL_KERNELS, _NOT_COMPATIBLE = 3, 14
 
 
 def active_profiler() -> str | None:
@@ -20,3 +23,11 @@ def active_profiler() -> str | None:
 
 def torch_may_have_profiled() -> bool:
     return "torch.autograd.profiler" in sys.modules
+
+
+def kernels_are_traced() -> bool:
+    """It finds a torch.profiler that is warming up too: CUPTI traces kernels in one way at a time."""
+    status = library.attempt("cuptiActivityEnable", _SERIAL_KERNELS)
+    if not status:
+        library.attempt("cuptiActivityDisable", _SERIAL_KERNELS)
+    return status == _NOT_COMPATIBLE

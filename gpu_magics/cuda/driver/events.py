@@ -1,13 +1,18 @@
 """Pairs of CUDA events that span every stream of a context. Pass `libraries.gate` before using them."""
 
+import time
 from typing import Any
 
 from gpu_magics.cuda.driver import waits
-from gpu_magics.cuda.driver.calls import api, call
-from gpu_magics.cuda.driver.contexts import Context, current_context
+from gpu_magics.cuda.driver.calls import NOT_READY, api, call
+from gpu_magics.cuda.driver.contexts import Context
 from gpu_magics.cuda.error import error_for
 
 _LEGACY_STREAM = 1
+
+
+def is_current(context: Context) -> bool:
+    return not (found := api().cuCtxGetCurrent())[0] and int(found[1]) == context.handle
 
 
 class EventPair:
@@ -36,6 +41,13 @@ class EventPair:
     def wait(self) -> None:
         waits.wait_for_event(self._stop)
 
+    def stops_within(self, seconds: float) -> bool:
+        deadline = time.perf_counter() + seconds
+        while api().cuEventQuery(self._stop)[0] == NOT_READY:
+            if time.perf_counter() > deadline:
+                return False
+        return True
+
     def seconds(self) -> float:
         return max(float(call("cuEventElapsedTime", self._start, self._stop)) / 1e3, 0)
 
@@ -45,7 +57,7 @@ class EventPair:
 
     def _record(self, event: Any) -> None:
         """A failure shows when the pair is read."""
-        if current_context() == self._context:
+        if is_current(self._context):
             api().cuEventRecord(event, self._stream)
         else:
             with self._context:
