@@ -12,6 +12,7 @@ from IPython.core.error import UsageError
 from IPython.display import display
 from IPython.utils.text import DollarFormatter
 
+from gpu_magics import interrupts
 from gpu_magics.errors import Refusal
 from gpu_magics.magics import runner
 from gpu_magics.magics.flags import Flags
@@ -95,8 +96,8 @@ class Call:
             return self._run_inside_async(block, code, report_failure)
         result = None
         try:
-            with block as result:
-                value = code.run()
+            with interrupts.held(), block as result:
+                value = interrupts.lifted(code.run)
         except BaseException:
             self._publish(result if report_failure else None)
             raise

@@ -11,7 +11,9 @@ from tests.support.kernel import Kernel
 
 MIB = 2**20
 ALLOWED_GROWTH = 32 * MIB  # IPython's own input history and the allocator's noise fit in this
+# In its usual mode IPython keeps the parsed source behind every traceback, which would hide a leak of ours.
 SET_UP = """
+%xmode Plain
 import asyncio, time, gpu_magics as gm
 from tests.soak.inside import Work
 work = Work({gpu})
@@ -41,8 +43,9 @@ def checkpoint(kernel):
     return state
 
 
-def soak(cells, seed, *, report=print):
-    rng, endings, began = random.Random(seed), Counter(), time.monotonic()
+def soak(cells, seed):
+    """Returns what is wrong, a sentence each."""
+    rng, endings, resident, wrong = random.Random(seed), Counter(), [], []
     with Kernel() as kernel:
         kernel.run(SET_UP.format(gpu=not why_no_gpu()))
         kernel.run(AFRESH)
@@ -51,18 +54,22 @@ def soak(cells, seed, *, report=print):
         for source in [*LINES, *(f"{wrapper}\n{body}" for wrapper in WRAPPERS)]:
             run(kernel, Cell(source))
         first, _ = checkpoint(kernel)
-        resident = []
+        print(f"At the start: {first}")
         for done in range(1, cells + 1):
             endings[run(kernel, random_cell(rng)) or "ok"] += 1
             if done % max(cells // 5, 1) == 0:
                 state, size = checkpoint(kernel)
                 resident.append(size)
-                report(
-                    f"{done} cells, {time.monotonic() - began:.0f} s, {size / MIB:.1f} MiB resident, {state}"
+                changes = [
+                    f"{key}: {first[key]} became {now}" for key, now in state.items() if now != first[key]
+                ]
+                wrong += [f"After {done} cells, {change}" for change in changes]
+                print(
+                    f"{done} cells: {size / MIB:.1f} MiB resident; {'; '.join(changes) or 'nothing left over'}"
                 )
-                assert state == first, f"left over: {first} became {state}"
-    report(dict(endings))
-    return resident[-1] - resident[0]
+    print(f"Endings: {dict(endings)}")
+    growth = resident[-1] - resident[0]
+    return wrong + [f"Host memory grew by {growth / MIB:.1f} MiB"] * (growth > ALLOWED_GROWTH)
 
 
 if __name__ == "__main__":
@@ -70,6 +77,4 @@ if __name__ == "__main__":
     parser.add_argument("--cells", type=int, default=5000)
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
-    growth = soak(options.cells, options.seed)
-    print(f"Host memory grew by {growth / MIB:.1f} MiB after the first fifth.")
-    raise SystemExit(growth > ALLOWED_GROWTH)
+    raise SystemExit("\n".join(soak(options.cells, options.seed)) or None)

@@ -49,6 +49,7 @@ LINES = [
     "assert gm.compare(x, x)",
     "with gm.measure_time(), gm.track_memory(), gm.checked():\n    x = x + 1",
 ]
+LAST_WORDS = ["time.sleep(0.005)", "x = x + 1", "for step in range(300):\n    step += 1"]
 SLOW = ["%gpumem --release all", "%gpumem --release", "%reload_ext gpu_magics"]
 FAILING = {"%gpumem --nonsense": "UsageError", "%cudacheck 2": "CudaError", "gm.to_frame('x')": "BadType"}
 SANITIZE = "%%cudacheck --sanitize\nimport cupy\ncupy.ones(8).sum()"
@@ -76,6 +77,6 @@ def random_cell(rng):
         return Cell("\n".join([*wrappers, *work, "1 / 0"]), ("ZeroDivisionError",))
     if draw < 0.66:
         soon = f"work.interrupt_soon({rng.uniform(0.0005, 0.003):.4f})"
-        source = "\n".join([*wrappers, *work, soon, rng.choice(["time.sleep(0.005)", "x = x + 1"])])
+        source = "\n".join([*wrappers, *work, soon, rng.choice(LAST_WORDS)])
         return Cell(source, (None, "KeyboardInterrupt", "CancelledError"))
     return Cell("\n".join([*wrappers, *work]))

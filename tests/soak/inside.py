@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 import time
+from traceback import walk_stack
 
 import psutil
 from IPython import get_ipython
@@ -95,10 +96,13 @@ def _is_cupy_hook(thing):
 
 
 def _interrupt(number, frame):
-    """As the stop button does, where a person could land it: in their own code, or in a wait for the GPU."""
-    is_user_code = notebook.current().is_user_code
-    while frame is not None:
-        ours = frame.f_globals.get("__name__", "").startswith("gpu_magics")
-        if frame.f_code.co_name == "wait_for_event" or is_user_code(frame.f_code.co_filename):
-            raise KeyboardInterrupt
-        frame = None if ours else frame.f_back
+    """As the stop button does, anywhere under the cell's code: in a library, a hook or a clean-up of ours.
+
+    Not while Jupyter sends a message, which it would leave half sent, whoever's output that is.
+    """
+    modules = {each.f_globals.get("__name__") for each, _ in walk_stack(frame)}
+    if notebook.current().user_frame(frame) and not modules & {
+        "jupyter_client.session",
+        "ipykernel.iostream",
+    }:
+        signal.raise_signal(signal.SIGINT)

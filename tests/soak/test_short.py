@@ -1,5 +1,5 @@
-from tests.soak.__main__ import ALLOWED_GROWTH, soak
+from tests.soak.__main__ import soak
 
 
 def test_a_short_soak_leaves_nothing_over():
-    assert soak(cells=250, seed=1) <= ALLOWED_GROWTH
+    assert soak(cells=250, seed=1) == []

@@ -4,6 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from gpu_magics import interrupts
 from gpu_magics.cuda.driver.calls import NOT_READY, api, call, version
 from gpu_magics.cuda.driver.contexts import Context
 from gpu_magics.cuda.error import error_for
@@ -31,6 +32,7 @@ def wait_for_event(event: Any) -> None:
     began = time.perf_counter()
     while (status := query(event)[0]) == NOT_READY:
         if (waited := time.perf_counter() - began) > _SPIN_SECONDS:
+            interrupts.deliver()
             time.sleep(min(waited / 1000, 0.005))
     if status:
         raise error_for(int(status), "driver", call="cuEventQuery")
@@ -57,7 +59,7 @@ def wait_for_context(context: Context) -> None:
         waiter = ThreadPoolExecutor(1, "gpu_magics-wait")
         finished = waiter.submit(synchronize, context)
         waiter.shutdown(wait=False)
-        finished.result()
+        interrupts.lifted(finished.result)
         return
     with context:
         event = call("cuEventCreate", api().CUevent_flags.CU_EVENT_DISABLE_TIMING)
