@@ -48,6 +48,10 @@ def primary_contexts() -> list[Context]:
 
 def contexts_in_use() -> list[Context]:
     """Every active primary context, and this thread's current one. Empty before CUDA has started."""
+    if 0 in _primary_handles and (driver := api()).cuDeviceGetCount() == (0, 1):  # the usual case, quickly
+        status, handle = driver.cuCtxGetCurrent()
+        if not status and int(handle) == _primary_handles[0] and driver.cuDevicePrimaryCtxGetState(0)[2]:
+            return [Context(_primary_handles[0], 0)]
     contexts = primary_contexts()
     current = current_context()
     return contexts if current is None or current in contexts else [*contexts, current]
