@@ -18,6 +18,7 @@ AREAS = {
     "Time": ("timing",),
     "Errors": ("checks", "cuda"),
     "Arrays": ("arrays", "widgets.viewer", "info"),
+    "Small C++ helpers": ("compat",),
 }
 INTRODUCTION = """\
 # Reference
@@ -101,16 +102,16 @@ def _magic_sections():
     yield "\n".join(["| Name | Default | Does |", "|---|---|---|", *rows])
 
 
-def _area(thing):
-    module = getattr(thing, "__module__", "").removeprefix("gpu_magics.")
-    return next((title for title, modules in AREAS.items() if module.startswith(modules)), "C++ helpers")
+def _area(name, thing):
+    module = name if "." in name else thing.__module__.removeprefix("gpu_magics.")
+    return next(title for title, modules in AREAS.items() if module.startswith(modules))
 
 
 def _object_sections():
     functions_first = sorted(public_objects().items(), key=lambda pair: pair[0][0].isupper())
-    for area in [*AREAS, "C++ helpers"]:
+    for area in AREAS:
         yield f"## {area}"
-        for name, thing in (pair for pair in functions_first if _area(pair[1]) == area):
+        for name, thing in (pair for pair in functions_first if _area(*pair) == area):
             yield f"### `{heading(name, thing)}`"
             yield _markdown(inspect.getdoc(thing)) if callable(thing) else ""
             yield "\n".join(

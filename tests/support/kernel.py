@@ -40,7 +40,7 @@ class Reply:
 
 
 def kernel_manager(folder, kind=AsyncKernelManager):
-    """For this Python, with sockets in `folder`, so that kernels started side by side cannot race for a port."""
+    """For this Python. Its sockets are in `folder`, so that kernels cannot race for a port."""
     manager = kind(transport="ipc", ip=str(folder / "socket"))
     argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
     manager._kernel_spec = KernelSpec(argv=argv, language="python")
