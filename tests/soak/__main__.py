@@ -64,9 +64,8 @@ def soak(cells, seed):
                     f"{key}: {first[key]} became {now}" for key, now in state.items() if now != first[key]
                 ]
                 wrong += [f"After {done} cells, {change}" for change in changes]
-                print(
-                    f"{done} cells: {size / MIB:.1f} MiB resident; {'; '.join(changes) or 'nothing left over'}"
-                )
+                verdict = "; ".join(changes) or "nothing left over"
+                print(f"{done} cells: {size / MIB:.1f} MiB resident; {verdict}")
     print(f"Endings: {dict(endings)}")
     growth = resident[-1] - resident[0]
     return wrong + [f"Host memory grew by {growth / MIB:.1f} MiB"] * (growth > ALLOWED_GROWTH)

@@ -2,9 +2,10 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Self
 
+from gpu_magics import interrupts
 from gpu_magics.cuda.cupti import library
 from gpu_magics.cuda.cupti.attachment import Attachment
 from gpu_magics.cuda.cupti.records import CALL, WORK, Records, Rows, joined
@@ -37,10 +38,11 @@ class Trace:
     def __enter__(self) -> Self:
         if reason := library.why_no_trace():
             raise Unavailable(reason)
-        with _opening:
-            self.attachment = _open[0].attachment if _open else Attachment(_deliver)
-            try:
+        with _opening, ExitStack() as undo:
+            with interrupts.held():
+                self.attachment = _open[0].attachment if _open else Attachment(_deliver)
                 _open.append(self)
+                undo.push(self)
                 if len(_open) == 1:
                     self.attachment.attach()
                 else:
@@ -48,13 +50,11 @@ class Trace:
                     self._take_parts()
                 self._choose_calls()
                 self.now = library.fastest_clock()
-            except BaseException:
-                self.__exit__()
-                raise
+            undo.pop_all()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        with _opening:
+        with _opening, interrupts.held():
             try:
                 if len(_open) == 1:
                     self.attachment.detach()
