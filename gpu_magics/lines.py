@@ -134,7 +134,7 @@ if sys.version_info >= (3, 12):
             _move_to(notebook.current().user_frame(sys._getframe(1).f_back))
 
 else:
-    _Tracer = Callable[[FrameType, str, Any], Any]
+    _Tracer = Callable[[FrameType, Any, Any], Any]
     _RETURNS = (opmap["RETURN_VALUE"], opmap["YIELD_VALUE"])  # unwinding is a "return" event too
 
     class _FrameTracer:

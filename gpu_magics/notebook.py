@@ -110,7 +110,7 @@ class Notebook:
 @cache
 def _installed_folders() -> tuple[str, ...]:
     folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    return tuple(str(Path(folder, "_"))[:-1] for folder in [*folders, Path(__file__).parent])
+    return tuple(str(Path(folder, "_"))[:-1] for folder in [*folders, str(Path(__file__).parent)])
 
 
 _script = _current = Notebook()

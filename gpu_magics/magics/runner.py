@@ -58,7 +58,7 @@ def compile_code(
             statements = shell.compile(ast.Interactive(tree.body), file, "single")
         else:
             statements = shell.compile(tree, file, "exec")
-        value = shown and shell.compile(ast.Expression(shown), file, "eval")
+        value = shell.compile(ast.Expression(shown), file, "eval") if shown else None
     if local_ns is None or local_ns is shell.user_ns:
         return Code(source, file, statements, value, shell.user_global_ns, shell.user_ns)
     # One dictionary, or a comprehension or lambda in the code would not see the function's variables.

@@ -26,11 +26,11 @@ class ClusterPoll:
     """Its state is touched only on the client's own event loop."""
 
     def __init__(self, client: Any) -> None:
+        self._client = client
         if not isinstance(client, getattr(sys.modules.get("distributed"), "Client", ())):
             raise BadType(f"a cluster is reached through a distributed.Client, not a {type(client).__name__}")
-        if client.asynchronous:
+        if self._client.asynchronous:
             raise BadValue("an asynchronous client cannot answer while a cell runs; pass an ordinary Client")
-        self._client = client
         self._addresses: set[str] | None = None
         self._asked: dict[str, asyncio.Future[Any]] = {}
         self._names: dict[str, str] = {}

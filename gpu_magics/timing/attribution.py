@@ -48,7 +48,7 @@ def attribute(
 
     def is_users(times: Integers) -> Integers:
         ours = (spans.span_index(own_spans, times) >= 0) | stacked[moves.place_at(times)]
-        return np.logical_and(times >= began, ~ours)
+        return np.asarray((times >= began) & ~ours)
 
     issued, known = spans.issue_times(records)
     work = records.work

@@ -89,10 +89,11 @@ class Recording:
         frame["time"] = pd.to_datetime((rows[:, 0] * 1e6).astype("int64"), unit="us", utc=True)
         owners = np.repeat(np.arange(len(tracks)), [len(track) for track in tracks])
         sources = [track.source for track in tracks]
-        frame.insert(1, "device", pd.array([each.device for each in sources], dtype="Int64").take(owners))
-        frame.insert(9, "total", pd.array([each.total for each in sources], dtype="Int64").take(owners))
-        if any(each.host for each in sources):
-            frame.insert(1, "host", pd.array([each.host for each in sources], dtype="string").take(owners))
+        described = [(1, "device", "Int64"), (9, "total", "Int64")]
+        described += [(1, "host", "string")] * any(each.host for each in sources)
+        for position, name, dtype in described:
+            values = pd.Series([getattr(each, name) for each in sources], dtype=dtype)
+            frame.insert(position, name, values.take(owners).reset_index(drop=True))
         return frame.sort_values("time", kind="stable", ignore_index=True)
 
     @property
