@@ -10,7 +10,7 @@ MARK = "# needs a GPU"
 PLOTS = {
     "tour": ["corner", "Launch-bound", "entropy", "cudaErrorIllegalAddress"],
     "leak": ["heat.probes", "OutOfMemoryError", "sides"],
-    "launch-bound": ["Launch-bound", "faster than", "faster than"],
+    "launch-bound": ["Launch-bound", "× faster", "× faster"],
     "overrun": ["1100", "ramp"],
     "cpp-fft": ["'spectrum': True, 'filtered': False", "4091", "'filtered': True, 'result': True"],
 }

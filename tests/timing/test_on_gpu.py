@@ -299,8 +299,8 @@ def test_nothing_stays_attached_after_an_exception(gpu):
 def test_stacked_magics_share_the_trace_and_the_lines(gpu, other, ours_first):
     magics = ["%%cudatime --profile -v p", other][:: 1 if ours_first else -1]
     reply = gpu.run("\n".join([*magics, "spin(1e-4)", "y = x + x", "spin(1e-4); spin(1e-4)"]))
-    assert gpu.get("by_line(p, 'launches')") == {3: 1, 4: 1, 5: 2}
-    assert gpu.get("int(p.lines.syncs.sum())") == 0
+    assert gpu.get("by_line(p, 'launches')") == {3: 1, 4: 1, 5: 2}, reply.text
+    assert gpu.get("int(p.lines.syncs.sum())") == 0, reply.text
     assert len(reply.displays) == 2
 
 
