@@ -59,4 +59,4 @@ def scale_of(array: Dense) -> Scale | None:
     quartile, peak = (ldexp(1, _EXPONENTS[at]) for at in np.searchsorted(below, [below[-1] / 4, below[-1]]))
     if array.dtype.kind == "c" and peak / _PEAK_SHARE > quartile:
         return Scale(peak / _PEAK_SHARE, f"about 1/{_PEAK_SHARE} of the peak")
-    return Scale(quartile, "the size of a smallish expected value")
+    return Scale(quartile, "about the size of a smallish expected value")

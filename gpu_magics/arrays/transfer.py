@@ -74,7 +74,7 @@ def download(buffer: DeviceBuffer, dtype: np.dtype[Any] | None = None, order: Or
         return out
     small = out.nbytes < _STAGED_FROM
     as_stored = out.strides == buffer.strides and buffer.values is None and dtype == buffer.dtype
-    if small and as_stored and copies.try_copy(out, buffer.address, out.nbytes):
+    if small and as_stored and copies.try_copy(out.ctypes.data, buffer.address, out.nbytes):
         return out
     context = context_of(buffer)
     if order == "K" and all(buffer.strides):

@@ -20,7 +20,7 @@ _WORK = re.compile(
     r"cu(da)?(Launch|GraphLaunch|Memcpy|Memset|Malloc|MemAlloc|HostAlloc|Free|MemFree|SetDevice$|FuncSetAttribute"
     r"|EventRecord|EventElapsedTime|StreamWaitEvent|\w+Synchronize|HostRegister|(Stream|Event)(Create|Destroy))"
 )
-OUT_OF_MEMORY = 2
+OUT_OF_MEMORY, _NO_CONTEXT = 2, 201
 
 
 class Call(NamedTuple):
@@ -49,7 +49,7 @@ def unhandled(calls: Sequence[Call]) -> Iterator[Call]:
             continue  # a step inside a runtime call, which speaks for it
         later = calls[position + 1 :]
         read = any(each.name == "cudaGetLastError" and each.result == call.result for each in later)
-        retried = call.result == OUT_OF_MEMORY and any(
+        retried = call.result in (OUT_OF_MEMORY, _NO_CONTEXT) and any(
             each.name == call.name and not each.result for each in later
         )
         # A launch has no fallback: `return cudaGetLastError()` only moves the status to where it is ignored.

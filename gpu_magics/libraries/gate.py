@@ -6,29 +6,37 @@ from functools import lru_cache
 
 from gpu_magics import libraries
 from gpu_magics.cuda.driver import waits
-from gpu_magics.cuda.driver.contexts import Context
+from gpu_magics.cuda.driver.contexts import Context, is_current
 from gpu_magics.libraries.base import Library
 from gpu_magics.libraries.named_streams import named_streams
 
 
 def capturing(contexts: Sequence[Context]) -> bool:
     """Whether a stream that we can see is capturing: a blocking one, a library's current one, a named one."""
-    if not contexts:
-        return False
-    named, imported = named_streams(), _imported(len(sys.modules))
     for context in contexts:
-        with context:
-            streams = {0, *named}
-            for library in imported:
-                streams.update(library.current_streams(context))
-            if any(map(waits.stream_is_capturing, streams)):
-                return True
+        if is_current(context):
+            found = _capturing_here(context)
+        else:
+            with context:
+                found = _capturing_here(context)
+        if found:
+            return True
     return False
 
 
+def _capturing_here(context: Context) -> bool:
+    streams = {0, *named_streams()}
+    for library in with_streams(len(sys.modules)):
+        streams.update(library.current_streams(context))
+    return any(map(waits.stream_is_capturing, streams))
+
+
 @lru_cache(1)
-def _imported(module_count: int) -> list[Library]:
-    return libraries.imported()
+def with_streams(module_count: int) -> list[Library]:
+    """The imported libraries that have a current stream."""
+    return [
+        each for each in libraries.imported() if type(each).current_streams is not Library.current_streams
+    ]
 
 
 def wait_for(contexts: Sequence[Context]) -> bool:

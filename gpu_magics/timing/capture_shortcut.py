@@ -4,9 +4,7 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from gpu_magics import libraries
-from gpu_magics.cuda.driver.contexts import Context
-from gpu_magics.cuda.driver.events import is_current
+from gpu_magics.cuda.driver.contexts import Context, is_current
 from gpu_magics.cuda.driver.waits import stream_is_capturing
 from gpu_magics.libraries import gate
 from gpu_magics.libraries.named_streams import named_streams
@@ -17,7 +15,7 @@ def capture_test(contexts: Sequence[Context]) -> Callable[[], bool]:
     ask_gate = partial(gate.capturing, contexts)
     if len(contexts) != 1:
         return ask_gate
-    context, imported, any_named = contexts[0], libraries.imported(), bool(named_streams())
+    context, imported, any_named = contexts[0], gate.with_streams(len(sys.modules)), bool(named_streams())
     kind = getattr(sys.modules.get("cupy.cuda.stream"), "Stream", ask_gate)
     modules, streams = len(sys.modules), sys.getrefcount(kind)  # each stream holds a reference to its class
 

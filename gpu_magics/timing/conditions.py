@@ -30,5 +30,5 @@ class Conditions:
             if self._others[number]:
                 others = counted(self._others[number], "other process", "other processes")
                 yield Note(
-                    f"GPU {number} was shared with {others}, whose work can add to these times.", "warning"
+                    f"GPU {number} was shared with {others}, whose work can distort these times.", "warning"
                 )

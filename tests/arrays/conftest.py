@@ -21,7 +21,7 @@ class StandInDriver:
         return ByInterface(view, view.ctypes.data, view)
 
     def try_copy(self, target, source, nbytes):
-        self.copy_rows(target.ctypes.data, source, nbytes, 1, nbytes)
+        self.copy_rows(target, source, nbytes, 1, nbytes)
         return True
 
     def copy_rows(self, target, source, width, height, pitch):

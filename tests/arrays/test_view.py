@@ -99,7 +99,9 @@ def test_bad_indexes_are_refused_and_the_page_stays():
     shown.close()
 
 
-@pytest.fixture(params=["numpy", pytest.param("cupy", marks=pytest.mark.gpu)])
+@pytest.fixture(
+    params=[pytest.param("numpy", marks=pytest.mark.no_gpu), pytest.param("cupy", marks=pytest.mark.gpu)]
+)
 def notebook(kernel, request):
     kernel.run(f"import weakref, gpu_magics, {request.param} as xp")
     return kernel

@@ -67,6 +67,20 @@ def test_a_swallowed_call_in_a_fast_loop_has_its_own_line(gpu):
     assert gpu.get("'after' in globals()") is False
 
 
+def test_our_own_calls_on_a_thread_without_a_context_raise_no_alarm(gpu):
+    gpu.run("""
+        from concurrent.futures import ThreadPoolExecutor
+        def look():
+            with gm.checked() as report:
+                for _ in range(50):
+                    turns = 1
+                gm.to_numpy(x)
+            return report
+        report = ThreadPoolExecutor().submit(look).result()
+    """)
+    assert gpu.get("report.summary") == "No CUDA error."
+
+
 def test_warn_reports_each_fault_and_runs_on(gpu):
     reply = gpu.run("%%cudacheck --warn -v r\nlib.launch(4096)\nlib.copy_from_nowhere()\nreached = 4")
     assert gpu.get("[(e.call, e.line) for e in r.errors]") == [("cudaLaunchKernel", 2), ("cudaMemcpy", 3)]

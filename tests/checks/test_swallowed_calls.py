@@ -15,6 +15,8 @@ from gpu_magics.checks.calls import Call, unhandled
         ([("cudaMalloc", 0, 1), ("cudaMalloc", 2, 2)], ["cudaMalloc"]),
         ([("cudaMalloc", 2, 1), ("cudaFree", 0, 2), ("cudaMalloc", 0, 3)], []),
         ([("cudaMalloc", 2, 1), ("cudaGetLastError", 2, 2)], []),
+        ([("cuCtxSynchronize", 201, 1), ("cuCtxPushCurrent", 0, 2), ("cuCtxSynchronize", 0, 3)], []),
+        ([("cuCtxSynchronize", 201, 1)], ["cuCtxSynchronize"]),
         ([("cudaStreamQuery", 600, 1), ("cudaEventElapsedTime", 600, 2)], []),
         ([("cuGetProcAddress", 500, 1), ("cuPointerGetAttribute", 1, 2), ("cudaHostRegister", 712, 3)], []),
     ],

@@ -15,6 +15,7 @@ from gpu_magics.cuda import devices, nvml
 from gpu_magics.cuda.cupti import library, records
 from gpu_magics.cuda.driver import calls, contexts
 from gpu_magics.cuda.hardware import hardware
+from gpu_magics.libraries import gate
 
 LAUNCH, SYNC = 307, 17
 FUNCTIONS = {library.DRIVER << 16 | LAUNCH: "cuLaunchKernel", library.DRIVER << 16 | SYNC: "cuCtxSynchronize"}
@@ -221,6 +222,7 @@ def _forget():
     for cached in calls.api, calls.version, hardware:
         cached.cache_clear()
     contexts._primary_handles.clear()
+    gate.with_streams.cache_clear()
 
 
 @contextmanager

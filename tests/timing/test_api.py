@@ -50,8 +50,8 @@ def test_a_loop_over_sizes_gives_a_frame_to_plot_and_a_rerun_replaces_its_row():
     assert frame[["name", "n", "dtype", "runs"]].values.tolist() == [
         [name, n, "float32", 4] for n in (10, 20) for name in ("old", "new")
     ]
-    wall = frame.pivot(index="n", columns="name", values="wall")
-    assert new.speedup == pytest.approx(wall.old[20] / wall.new[20])
+    times = frame.pivot(index="n", columns="name", values="wall" if new.elapsed is None else "elapsed")
+    assert new.speedup == pytest.approx(times.old[20] / times.new[20])
     assert frame.bandwidth[0] is pd.NA
 
 

@@ -18,9 +18,10 @@ def default_stream_is_idle() -> bool:
     return not api().cuStreamQuery(_LEGACY_STREAM)[0]
 
 
-def try_copy(target: object, source: int, nbytes: int) -> bool:
-    """Fill the contiguous `target`, in any current context. False where there is none, or on a failure."""
-    return not api().cuMemcpyDtoH(target, source, nbytes)[0]
+def try_copy(target: int, source: int, nbytes: int) -> bool:
+    """In any current context. False where there is none, or on a failure."""
+    status, context = api().cuCtxGetCurrent()  # asked first, or %%cudacheck would report the failed copy
+    return not status and bool(int(context)) and not api().cuMemcpyDtoH(target, source, nbytes)[0]
 
 
 def copy_rows(target: int, source: int, width: int, height: int, pitch: int) -> None:

@@ -5,14 +5,10 @@ from typing import Any
 
 from gpu_magics.cuda.driver import waits
 from gpu_magics.cuda.driver.calls import NOT_READY, api, call
-from gpu_magics.cuda.driver.contexts import Context
+from gpu_magics.cuda.driver.contexts import Context, is_current
 from gpu_magics.cuda.error import error_for
 
 _LEGACY_STREAM = 1
-
-
-def is_current(context: Context) -> bool:
-    return not (found := api().cuCtxGetCurrent())[0] and int(found[1]) == context.handle
 
 
 class EventPair:
