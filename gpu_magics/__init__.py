@@ -5,4 +5,9 @@ The names in `__init__.pyi` are the public interface. Each loads on first use.
 
 import lazy_loader as _lazy_loader
 
-__getattr__, __dir__, __all__ = _lazy_loader.attach_stub(__name__, __file__)
+_load, __dir__, __all__ = _lazy_loader.attach_stub(__name__, __file__)
+
+
+def __getattr__(name: str) -> object:
+    """Kept, because looking a name up again would cost more than `debug_check` itself."""
+    return globals().setdefault(name, _load(name))

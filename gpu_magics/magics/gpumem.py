@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -15,7 +14,7 @@ from gpu_magics.notebook import CellRun
 if TYPE_CHECKING:
     from gpu_magics.magics.session import Session
     from gpu_magics.memory.report import MemoryReport
-    from gpu_magics.memory.usage import MemoryUsage
+    from gpu_magics.memory.watch import Watch
 
 FLAGS = Flags(
     "gpumem",
@@ -73,30 +72,19 @@ class _State:
     def __init__(self, session: Session) -> None:
         self.last_report: MemoryReport | None = None
         self._session = session
-        self._watching = False
-        self._since: int | None = None
-        self._tracking = ExitStack()
-        self._usage: MemoryUsage | None = None
+        self._watch: Watch | None = None
 
-    def watch(self, on: bool) -> None:
-        self._tracking.close()
-        self._watching, self._since, self._usage = on, None, None
+    def watch(self, watch: Watch | None) -> None:
+        if self._watch:
+            self._watch.close()
+        self._watch = watch
 
     def cell_started(self, cell: CellRun) -> None:
-        if self._watching:
-            from gpu_magics.memory.tracking import track_memory
-
-            self._tracking.close()
-            self._usage = self._tracking.enter_context(track_memory(reset_peak=False))
+        if self._watch:
+            self._watch.begin()
 
     def cell_ended(self, cell: CellRun) -> None:
-        if self._usage is not None:
-            from gpu_magics.memory.usage import WatchLine
-
-            usage, self._usage = self._usage, None
-            self._tracking.close()
-            self._since = usage.start if self._since is None else self._since
-            line = WatchLine(usage, self._since)
+        if self._watch and (line := self._watch.end()):
             # Raw, because IPython's formatters would take a good part of what watching costs.
             display({"text/plain": repr(line), "text/html": line._repr_html_()}, raw=True)
         if cell.error is not None and self._session.settings.out_of_memory_panel:
@@ -109,7 +97,7 @@ _states: dict[Session, _State] = {}
 def _install(session: Session) -> None:
     state = _states[session] = _State(session)
     session.cleanup.callback(_states.pop, session)
-    session.cleanup.callback(state.watch, False)
+    session.cleanup.callback(state.watch, None)
     session.notebook.cell_started.subscribe(state.cell_started)
     session.notebook.cell_ended.subscribe(state.cell_ended)
 
@@ -158,9 +146,9 @@ def _line(call: Call) -> object:
 
         return call.finish(brief_report(call.text, flags.device))
     if form == "watch":
-        from gpu_magics.memory.usage import WatchSwitch
+        from gpu_magics.memory.watch import Watch, WatchSwitch
 
-        state.watch(flags.watch == "on")
+        state.watch(Watch() if flags.watch == "on" else None)
         return call.finish(WatchSwitch(flags.watch == "on"))
     earlier, report = state.last_report, _report(call)
     state.last_report = report

@@ -40,6 +40,7 @@ class VariableChange(NamedTuple):
     before: int
     after: int
     arrays: int  # how many more it holds
+    newcomer: str = ""  # the largest array under a name that it lacked before
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,7 +68,7 @@ class MemoryDifference(Displayable):
 
     @cached_property
     def variables(self) -> pd.DataFrame:
-        rows = [(*row[:-1], row.after - row.before, row.arrays) for row in self.variable_changes]
+        rows = [(*row[:5], row.after - row.before, row.arrays) for row in self.variable_changes]
         figures = dict.fromkeys(("before", "after", "change", "arrays"), "int64")
         return frame(rows, device="Int64", name="object", hidden="bool", **figures)
 
@@ -99,7 +100,8 @@ def _variable_row(row: VariableChange, several: bool) -> list[str]:
         f"{counted(abs(row.arrays), 'array')} {'more' if row.arrays > 0 else 'fewer'}" if row.arrays else ""
     )
     state = "new" if not row.before and row.arrays else "gone" if not row.after and row.arrays else arrays
-    remarks = [place_of(row.device) * several, state, "hidden" * row.hidden]
+    example = f"such as {row.newcomer}" if state == arrays and row.arrays > 0 and row.newcomer else ""
+    remarks = [place_of(row.device) * several, state, example, "hidden" * row.hidden]
     return [
         row.name,
         size(row.after - row.before, signed=True),
@@ -118,8 +120,20 @@ def difference(earlier: MemoryReport, later: MemoryReport) -> MemoryDifference:
     before, after = _entries(earlier), _entries(later)
     ledger = [LedgerChange(*key, before[key], after[key]) for key in {**after, **before}]
     (bytes_before, count_before), (bytes_after, count_after) = _variables(earlier), _variables(later)
+    known = {each.name for each in earlier.holdings}
+    newcomers = {
+        (each.device, each.root.name, each.root.hidden): each.name
+        for each in reversed(later.holdings)
+        if each.name not in known
+    }
     variables = [
-        VariableChange(*key, bytes_before[key], bytes_after[key], count_after[key] - count_before[key])
+        VariableChange(
+            *key,
+            bytes_before[key],
+            bytes_after[key],
+            count_after[key] - count_before[key],
+            newcomers.get(key, ""),
+        )
         for key in {**bytes_after, **bytes_before}
     ]
     ledger = [row for row in ledger if row.device in shared and row.before != row.after]

@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 from gpu_magics import libraries
 from gpu_magics.cuda import devices
+from gpu_magics.cuda.driver.contexts import contexts_in_use
 from gpu_magics.libraries.base import Level, PeakMeter
 from gpu_magics.memory.ledger import DeviceLedger, read_own_ledgers, resident_bytes
 from gpu_magics.memory.live.sampler import fork_guard
+from gpu_magics.memory.recent import RecentLedgers
 
 SAMPLE_SECONDS = 0.02
 HOST = "the host"
@@ -36,6 +38,11 @@ def in_use_by_source(ledgers: list[DeviceLedger]) -> Counter[Source]:
             pooled = sum(pool.in_use + pool.cached for pool in ledger.pools)
             in_use[Source(OUTSIDE, ledger.device)] = ledger.process - pooled
     return in_use
+
+
+def _own_ledgers(recent: RecentLedgers) -> list[DeviceLedger]:
+    same_devices = recent.contexts == contexts_in_use()
+    return (recent.with_fresh_pools() if same_devices else None) or recent.keep(read_own_ledgers())
 
 
 class _HostMeter:
@@ -65,24 +72,27 @@ class Gauge:
         self._host = None if devices.visible() else _HostMeter()
         self._meters: dict[str, PeakMeter] = {}
         self._highest: Counter[Source] = Counter()
-        self._stop = threading.Event()
-        self._sampling = threading.Lock()
+        self._recent, self._samplers_recent = RecentLedgers(), RecentLedgers()
+        self._awake, self._stop = threading.Event(), threading.Event()
+        self._sampler = threading.Thread(target=self._keep_sampling, name="gpu_magics-peak", daemon=True)
         self.ledgers: list[DeviceLedger] = []  # as of the last reading
         with ExitStack() as cleanup:
             for library in () if self._host else libraries.imported():
                 if meter := library.peak_meter(may_reset=may_reset):
                     self._meters[library.name] = meter
                     cleanup.callback(meter.close)
-            threading.Thread(target=self._keep_sampling, name="gpu_magics-peak", daemon=True).start()
+            self._sampler.start()
             cleanup.callback(self._stop_sampling)
             self.close = cleanup.pop_all().close
 
     def read(self) -> dict[Source, Level]:
         highest, self._highest = self._highest, Counter()
+        if not self._awake.is_set():
+            self._awake.set()
         if self._host:
             levels = {Source(HOST, None): self._host.level()}
         else:
-            self.ledgers = read_own_ledgers()
+            self.ledgers = _own_ledgers(self._recent)
             levels = {
                 source: Level(now, now, False) for source, now in in_use_by_source(self.ledgers).items()
             }
@@ -93,23 +103,30 @@ class Gauge:
                 levels[source] = Level(level.in_use, sampled, exact=False)
         return levels
 
+    def rest(self) -> None:
+        """Take no samples until the next reading."""
+        self._awake.clear()
+
     def _stop_sampling(self) -> None:
-        """Waits for a sample under way, and not for the thread's end, which costs each watched cell."""
         self._stop.set()
-        with self._sampling:
-            pass
+        self._awake.set()
+        self._sampler.join()
 
     def _keep_sampling(self) -> None:
         previous: Mapping[Source, int] = {}
-        while not self._stop.wait(SAMPLE_SECONDS):
+        while self._awake.wait() and not self._stop.wait(SAMPLE_SECONDS):
             # A failure shows in the readings at both ends, on the user's thread.
-            with fork_guard.reading, self._sampling, suppress(Exception):
-                if not self._stop.is_set():
+            with fork_guard.reading, suppress(Exception):
+                if self._awake.is_set():
                     previous = self._sample(previous)
 
     def _sample(self, previous: Mapping[Source, int]) -> Mapping[Source, int]:
         highest = self._highest  # a sample that straddles a reading goes to neither interval
-        now = {Source(HOST, None): resident_bytes()} if self._host else in_use_by_source(read_own_ledgers())
+        now: Mapping[Source, int]
+        if self._host:
+            now = {Source(HOST, None): resident_bytes()}
+        else:
+            now = in_use_by_source(_own_ledgers(self._samplers_recent))
         for source, count in now.items():
             # A block that the driver has handed out and the pool has yet to count seems outside it, once.
             steady = min(count, previous.get(source, 0)) if source.name == OUTSIDE else count

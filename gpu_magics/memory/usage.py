@@ -192,34 +192,3 @@ def _line_blocks(usages: Sequence[LineUsage]) -> Iterator[Block]:
     yield Table(columns, rows, [each.rise.peak / highest for each in shown])
     if len(usages) > len(shown):
         yield Note(f"{len(usages) - len(shown):,} lines that moved less are left out; `.lines` has them all.")
-
-
-@dataclass(frozen=True, repr=False)
-class WatchLine(Displayable):
-    """A cell's usage in one line. `since` is the bytes in use when watching began."""
-
-    usage: MemoryUsage
-    since: int
-
-    def _blocks(self) -> Iterator[Block]:
-        usage = self.usage
-        now = usage.start + usage.delta
-        growth = (
-            f" ({size(now - self.since, signed=True)} since watching began)"
-            if self.since != usage.start
-            else ""
-        )
-        place = "Host memory (no GPU)" if usage.no_gpu else "GPU memory"
-        yield Note(
-            f"{place}: {usage.figures()}; {size(now)} in use{growth}. {usage.outside_figures()}".rstrip()
-        )
-
-
-@dataclass(frozen=True, repr=False)
-class WatchSwitch(Displayable):
-    on: bool
-
-    def _blocks(self) -> Iterator[Block]:
-        yield Note(
-            "Each cell now ends with its change and peak of memory." if self.on else "Watching is off."
-        )

@@ -184,17 +184,20 @@ class MemoryMonitor(NotebookWidget):
 
     def _publish(self, changed: Sequence[Track] = (), *, always: bool = False) -> None:
         recording, now = self._recording, self._now()
-        self._sources = [monitor_messages.source(track) for track in recording.history.tracks.values()]
-        self._status = {
+        front_end = self._notebook.front_end()
+        sources = [monitor_messages.source(track) for track in recording.history.tracks.values()]
+        status = {
             **monitor_messages.status(recording),
             "interval": self._pause(),
             "cluster": self._cluster is not None,
-            "knowsCells": self._notebook.front_end() != "unknown",
+            "knowsCells": front_end != "unknown",
             "closed": self._closed,
         }
-        silent = recording.running or self._notebook.front_end() == "unknown"
+        if (sources, status) != (self._sources, self._status):  # setting a trait is slow, changed or not
+            self._sources, self._status = sources, status
+        silent = recording.running or front_end == "unknown"
         pulse = always or (silent and now - self._sent_at >= _PULSE_SECONDS)
-        if (changed or pulse) and self._notebook.front_end() in ("page", "unknown"):
+        if (changed or pulse) and front_end in ("page", "unknown"):
             self._sent, self._sent_at = self._sent + 1, now
             self.send(*monitor_messages.update(recording, self._sent, now, None if pulse else changed))
 

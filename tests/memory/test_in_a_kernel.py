@@ -96,6 +96,7 @@ def test_diff_names_what_grew(host):
     host.run(f"log, old = [{BIG}], np.ones(2**20, 'u1')\n%gpumem before")
     text = host.run(f"log += [{BIG}, {BIG}]; del old\n%gpumem --diff -v change").text
     assert re.match(r"\+12\d MiB in use since before. Grown most: log, by 128 MiB", text)
+    assert "2 arrays more, such as log[1]" in text
     rows = host.get("change.variables[['name', 'change', 'arrays']].values.tolist()")
     assert rows == [["log", 128 * MIB, 2], ["old", -MIB, -1]]
     host.run("%gpumem --diff -v change")

@@ -1,13 +1,17 @@
 """Peaks, against stand-in allocators whose true peaks are known."""
 
 import threading
+import time
+from contextlib import closing
 
 import pytest
 
 from gpu_magics import libraries, track_memory
 from gpu_magics.libraries.base import Library, Pool
 from gpu_magics.libraries.peaks import CounterMeter, Counters, SharedCounter
-from tests.memory.machine import GIB, card
+from gpu_magics.memory.gauge import SAMPLE_SECONDS
+from gpu_magics.memory.watch import Watch
+from tests.memory.machine import GIB, US, card
 
 
 class Allocator(Library):
@@ -100,10 +104,7 @@ def test_a_block_that_raises_is_measured_and_leaves_no_thread(pools):
     with pytest.raises(KeyError), track_memory() as usage:
         fail()
     assert usage.peak_increase == 3 * GIB
-    for thread in threading.enumerate():
-        if thread.name == "gpu_magics-peak":
-            thread.join(10)
-            assert not thread.is_alive()
+    assert "gpu_magics-peak" not in [thread.name for thread in threading.enumerate()]
 
 
 def test_a_peak_that_no_meter_sees_is_sampled(pools, monkeypatch):
@@ -121,3 +122,41 @@ def test_a_peak_that_no_meter_sees_is_sampled(pools, monkeypatch):
 def test_figures_are_refused_until_the_block_ends(pools):
     with track_memory() as usage, pytest.raises(RuntimeError, match="once its block has ended"):
         print(usage.peak)
+
+
+def test_a_foreign_allocation_shows_between_two_quick_readings(machine, pools):
+    gpu = card(total=80 * GIB, used=GIB, processes={US: GIB})
+    machine.has(gpu)
+    with track_memory() as usage:
+        gpu |= card(total=80 * GIB, used=3 * GIB, processes={US: 3 * GIB})
+    assert (usage.outside, usage.delta) == (2 * GIB, 0)
+
+
+def watched(watch, library, *steps):
+    watch.begin()
+    library.change(*steps)
+    return figures(watch.end().usage)
+
+
+def test_a_watched_cell_is_not_charged_with_what_came_before_it(pools):
+    with closing(Watch()) as watch:
+        assert watched(watch, pools[0], 2, -1) == ([0, 1, 2, 2], True)
+        pools[0].change(3, -2)
+        assert watched(watch, pools[0]) == ([2, 0, 2, 0], True)
+
+
+def test_a_watch_meters_a_library_that_was_imported_later(pools):
+    late = pools.pop()
+    with closing(Watch()) as watch:
+        watched(watch, pools[0])
+        pools.append(late)
+        assert watched(watch, late, 4, -4) == ([0, 0, 4, 4], True)
+
+
+def test_a_watch_takes_no_samples_between_cells(pools, monkeypatch):
+    asked = []
+    with closing(Watch()) as watch:
+        watched(watch, pools[0])
+        monkeypatch.setattr(pools[0], "pools", lambda contexts: asked.append(contexts) or [])
+        time.sleep(10 * SAMPLE_SECONDS)
+    assert len(asked) <= 2  # one sample may have been under way

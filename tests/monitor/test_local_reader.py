@@ -6,6 +6,7 @@ import pytest
 
 from gpu_magics.cuda import nvml
 from gpu_magics.cuda.devices import Device
+from gpu_magics.memory import recent
 from gpu_magics.memory.live import local
 from tests.monitor.made_up import GiB, ledger, pool
 
@@ -18,9 +19,9 @@ def card(monkeypatch):
     card = SimpleNamespace(now=IDLE, readings=[IDLE], read=local.LocalReader(None))
     library = SimpleNamespace(pools=lambda contexts: card.now.pools)
     monkeypatch.setattr(local, "read_ledgers", lambda device, describe: [card.readings.pop(0)])
-    monkeypatch.setattr(local, "TRUSTED_SECONDS", 600)
-    monkeypatch.setattr(local.libraries, "imported", lambda: [library])
-    monkeypatch.setattr(local.devices, "visible", lambda: [Device(0, "", "a", nvml.Gpu(0, "", "", None))])
+    monkeypatch.setattr(recent, "TRUSTED_SECONDS", 600)
+    monkeypatch.setattr(recent.libraries, "imported", lambda: [library])
+    monkeypatch.setattr(recent.devices, "visible", lambda: [Device(0, "", "a", nvml.Gpu(0, "", "", None))])
     monkeypatch.setattr(nvml, "memory", lambda gpu: nvml.Memory(card.now.total, card.now.free))
     monkeypatch.setattr(nvml, "utilisation", lambda gpu: None)
     card.read()
@@ -53,5 +54,5 @@ def test_a_pool_that_grows_by_what_a_neighbour_frees_is_noticed_at_once(card):
 def test_a_swap_outside_the_pools_is_noticed_in_time(card, monkeypatch):
     card.readings = [ledger(used=3, ours=3)] * 2
     assert layers(card) == [0, 0, 1, 2]
-    monkeypatch.setattr(local, "TRUSTED_SECONDS", 0)
+    monkeypatch.setattr(recent, "TRUSTED_SECONDS", 0)
     assert layers(card) == [0, 0, 3, 0]
