@@ -8,9 +8,7 @@ pytestmark = pytest.mark.gpu
 
 
 @pytest.fixture(scope="module")
-def findings(faulty_library, request):
-    if any("healthy_runs" in test.fixturenames for test in request.session.items):
-        request.getfixturevalue("healthy_runs")  # they are slow, and can run meanwhile
+def findings(faulty_library):
     return under_cudacheck(faulty_library)
 
 

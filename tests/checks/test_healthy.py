@@ -1,8 +1,13 @@
 import pytest
 
-from tests.checks.healthy import CELLS, MODES, library_of
+from tests.checks.healthy import CELLS, MODES, in_every_mode, library_of
 
 pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(scope="module")
+def healthy_runs():
+    return in_every_mode()
 
 
 @pytest.mark.parametrize("mode", MODES)

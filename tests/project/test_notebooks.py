@@ -11,7 +11,7 @@ PLOTS = {
     "tour": ["corner", "Launch-bound", "entropy", "cudaErrorIllegalAddress"],
     "leak": ["heat.probes", "OutOfMemoryError", "sides"],
     "launch-bound": ["Launch-bound", "× faster", "× faster"],
-    "overrun": ["1100", "ramp"],
+    "overrun": ["128 of 1,100", "Overrun", "out[i] = float(i) / n;", "no overrun"],
     "cpp-fft": ["'spectrum': True, 'filtered': False", "4091", "'filtered': True, 'result': True"],
 }
 
