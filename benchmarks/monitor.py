@@ -75,10 +75,10 @@ def processor():
         from_cache, from_driver = share(cached=True), share(cached=False)
     yield Row(
         "The kernel's CPU at the default rate, while the bytes in use change in every sample",
-        f"{from_cache:.2%} of a core",
+        f"{from_cache - unwatched:.2%} of a core more; {from_cache:.2%} with the cell's own",
         f"the same cell with no monitor {unwatched:.2%}",
         "1% or less",
-        from_cache <= 0.01,
+        from_cache - unwatched <= 0.01,
     )
     yield Row(
         "The same when each change is a new `cudaMalloc`, whose own cost is included", f"{from_driver:.2%}"

@@ -39,10 +39,7 @@ def settle(*, hurry: bool = False) -> None:
 
     A wait that Ctrl-C can end takes longer than a small copy. `hurry` does without, if the device looks idle.
     """
-    in_use = contexts.contexts_in_use()
-    if hurry and len(in_use) == 1 and not gate.capturing(in_use) and copies.default_stream_is_idle():
-        gate.wait_again(in_use, set())
-    elif not gate.wait_for(in_use):
+    if not ((hurry and gate.wait_if_idle()) or gate.wait_for(contexts.contexts_in_use())):
         raise during_capture()
 
 

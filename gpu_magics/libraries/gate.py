@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from gpu_magics import libraries
 from gpu_magics.cuda.driver import waits
-from gpu_magics.cuda.driver.contexts import Context, is_current
+from gpu_magics.cuda.driver.contexts import Context, is_current, only_context
 from gpu_magics.libraries.base import Library
 from gpu_magics.libraries.named_streams import named_streams
 
@@ -45,6 +45,15 @@ def wait_for(contexts: Sequence[Context]) -> bool:
         return False
     for context in contexts:
         waits.wait_for_context(context)
+    return True
+
+
+def wait_if_idle() -> bool:
+    """A blocking wait, in the usual case and if the default stream has no work. False if it did not wait."""
+    context = only_context()
+    if context is None or _capturing_here(context) or not waits.default_stream_is_idle():
+        return False
+    waits.synchronize_only(context)
     return True
 
 

@@ -20,6 +20,8 @@ def named_streams() -> set[int]:
     if (kind := getattr(module, "Stream", None)) is None:
         return set()
     state = notebook.current().running, sys.getrefcount(kind)  # each instance holds a reference to its class
+    if state == _last_search[0] and not _last_search[1]:
+        return set()
     streams: list[Any] = [reference() for reference in _last_search[1]]
     if state != _last_search[0] or not all(streams):
         streams = _search(kind)

@@ -21,6 +21,8 @@ from gpu_magics.magics.tracebacks import came_through_user_code, hide_our_frames
 if TYPE_CHECKING:
     from gpu_magics.magics.session import Session
 
+_REHEARSALS = 3  # of the way into the user's code: cold, it adds microseconds to a timing
+
 
 @dataclass(frozen=True)
 class Magic:
@@ -94,6 +96,8 @@ class Call:
         code = self.code()
         if code.is_async:
             return self._run_inside_async(block, code, report_failure)
+        for _ in range(_REHEARSALS):
+            interrupts.lifted(code.emptied().run)
         result = None
         try:
             with interrupts.held(), block as result:

@@ -6,13 +6,14 @@ import io
 import tokenize
 import warnings
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import CodeType
 from typing import Any
 
 from gpu_magics.magics.ipython_notebook import IPythonNotebook
 
 _CELL_MAGIC_CALL = "get_ipython().run_cell_magic("
+_NOTHING = compile("", "<nothing>", "exec")
 _LAYOUT = {tokenize.NEWLINE, tokenize.NL, tokenize.COMMENT, tokenize.DEDENT, tokenize.ENDMARKER}
 
 
@@ -35,6 +36,9 @@ class Code:
         """Run once, and return the value that the cell would show."""
         exec(self.statements, self.globals, self.locals)
         return None if self.value is None else eval(self.value, self.globals, self.locals)
+
+    def emptied(self) -> "Code":
+        return replace(self, statements=_NOTHING, value=None)
 
     async def run_async(self) -> object:
         value = None

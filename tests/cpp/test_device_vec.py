@@ -172,7 +172,8 @@ def test_a_pinned_array_lives_as_long_as_its_views(flags):
     array = gm.pinned_array((2, 3), "float3", flags=flags)
     assert (type(array), array.shape, array.dtype.names) == (np.ndarray, (2, 3), ("x", "y", "z"))
     address, xs = array.ctypes.data, array["x"]
-    assert driver.cuMemHostGetFlags(address)[1] & 5 == flags  # the driver adds "mapped" itself
+    # The driver may add "mapped" and "portable" itself.
+    assert driver.cuMemHostGetFlags(address)[1] & (flags | 4) == flags
     del array
     assert region_at(address).kind == "pinned"
     del xs

@@ -6,6 +6,7 @@ from uuid import UUID
 from gpu_magics.cuda.driver.calls import api, call, started
 
 _primary_handles: dict[int, int] = {}
+_primary_of_only_device: list["Context"] = []
 
 
 class Context(NamedTuple):
@@ -42,6 +43,8 @@ def primary_context(device: int) -> Context | None:
         # The handle outlasts our reference, and a reference that we kept would keep the context alive.
         _primary_handles[device] = int(call("cuDevicePrimaryCtxRetain", device))
         call("cuDevicePrimaryCtxRelease", device)
+        if call("cuDeviceGetCount") == 1:
+            _primary_of_only_device.append(Context(_primary_handles[device], device))
     return Context(_primary_handles[device], device)
 
 
@@ -50,12 +53,19 @@ def primary_contexts() -> list[Context]:
     return [context for device in devices if (context := primary_context(device))]
 
 
+def only_context() -> Context | None:
+    """The usual case, quickly: there is one device, and its primary context is active and current."""
+    if only := _primary_of_only_device:
+        status, handle = (driver := api()).cuCtxGetCurrent()
+        if not status and int(handle) == only[0].handle and driver.cuDevicePrimaryCtxGetState(0)[2]:
+            return only[0]
+    return None
+
+
 def contexts_in_use() -> list[Context]:
     """Every active primary context, and this thread's current one. Empty before CUDA has started."""
-    if 0 in _primary_handles and (driver := api()).cuDeviceGetCount() == (0, 1):  # the usual case, quickly
-        status, handle = driver.cuCtxGetCurrent()
-        if not status and int(handle) == _primary_handles[0] and driver.cuDevicePrimaryCtxGetState(0)[2]:
-            return [Context(_primary_handles[0], 0)]
+    if only := only_context():
+        return [only]
     contexts = primary_contexts()
     current = current_context()
     return contexts if current is None or current in contexts else [*contexts, current]

@@ -4,18 +4,12 @@ from gpu_magics.cuda.driver.calls import api, call
 
 MAX_PITCH = 2**31 - 1
 _PORTABLE = 1  # pinned for every context
-_LEGACY_STREAM = 1
 _PER_THREAD_STREAM = 2  # the driver owns it, so it cannot go stale with a context
 
 
 def pin(address: int, nbytes: int) -> bool:
     """Page-lock host memory until its context ends. Copies into it are right either way, only slower."""
     return not api().cuMemHostRegister(address, nbytes, _PORTABLE)[0]
-
-
-def default_stream_is_idle() -> bool:
-    """Never ask during a capture."""
-    return not api().cuStreamQuery(_LEGACY_STREAM)[0]
 
 
 def try_copy(target: int, source: int, nbytes: int) -> bool:

@@ -8,15 +8,13 @@ from gpu_magics.cuda.driver.calls import NOT_READY, api, call
 from gpu_magics.cuda.driver.contexts import Context, is_current
 from gpu_magics.cuda.error import error_for
 
-_LEGACY_STREAM = 1
-
 
 class EventPair:
     """Every argument is made ready beforehand, because the microseconds of `start` and `stop` are counted."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._handle, self._stream = api().CUcontext(context.handle), api().CUstream(_LEGACY_STREAM)
+        self._handle, self._stream = api().CUcontext(context.handle), waits.legacy_stream()
         self._covers_context = waits.has_context_events()
         self._record_context = api().cuCtxRecordEvent
         with context:

@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any
 
 from gpu_magics import interrupts
@@ -10,9 +11,14 @@ from gpu_magics.cuda.driver.contexts import Context
 from gpu_magics.cuda.error import error_for
 
 _SPIN_SECONDS = 0.02  # sleeping sooner would show in the wall time of short work
-_LEGACY_STREAM = 1
 _NO_CURRENT_CONTEXT = 201
 _CAPTURE_ELSEWHERE = 906  # the legacy stream's answer while a blocking stream is capturing
+
+
+@cache
+def legacy_stream() -> Any:
+    """The bindings would make this anew from a number, in each call."""
+    return api().CUstream(1)
 
 
 def has_context_events() -> bool:
@@ -22,8 +28,13 @@ def has_context_events() -> bool:
 
 def stream_is_capturing(stream: int) -> bool:
     """Stream 0 answers for every blocking stream of the current context. Asking disturbs no capture."""
-    status, capture = api().cuStreamIsCapturing(stream or _LEGACY_STREAM)
+    status, capture = api().cuStreamIsCapturing(stream or legacy_stream())
     return bool(status == _CAPTURE_ELSEWHERE or (not status and capture))
+
+
+def default_stream_is_idle() -> bool:
+    """Never ask during a capture."""
+    return not api().cuStreamQuery(legacy_stream())[0]
 
 
 def wait_for_event(event: Any) -> None:
@@ -74,5 +85,5 @@ def wait_for_context(context: Context) -> None:
 def known_fault(context: Context) -> int:
     """The status of a fault that has surfaced in `context`, or 0. Neither waits nor disturbs a capture."""
     with context:
-        status = int(api().cuStreamIsCapturing(_LEGACY_STREAM)[0])
+        status = int(api().cuStreamIsCapturing(legacy_stream())[0])
     return 0 if status == _CAPTURE_ELSEWHERE else status
