@@ -235,6 +235,33 @@ def profiles():
     )
 
 
+@needs_gpu
+def many_traces():
+    from gpu_magics.cuda.cupti import attachment
+
+    def ours():
+        return int(gpu_magics.memory_report(namespace={}).devices.process[0])
+
+    loop, sizes = launch_loop(2000), []
+    for count in 0, attachment.MOST_FINALIZATIONS + 1, 100:
+        for _ in range(count):
+            with gpu_magics.profile():
+                pass
+        loop()
+        sizes.append(ours())
+    ratios = []
+    for _ in range(15):
+        loaded = min(seconds(loop) for _ in range(3))
+        attachment.finalize()
+        ratios.append(loaded / min(seconds(loop) for _ in range(3)))
+        profiled(loop)
+    yield Row(
+        "What CUPTI keeps after a process's 100th trace",
+        f"{size(sizes[1] - sizes[0])} of the device, and {size(sizes[2] - sizes[1])} more after 100 more; "
+        f"a launch-bound loop takes {statistics.median(ratios) - 1:+.1%}",
+    )
+
+
 def with_peak_memory(function):
     """Its result, its seconds, and the most that the process grew by."""
     process, done = psutil.Process(), threading.Event()
@@ -269,4 +296,4 @@ def million_launches():
     )
 
 
-BENCHMARKS = [events, known_kernels, profiles, million_launches]
+BENCHMARKS = [events, known_kernels, profiles, many_traces, million_launches]

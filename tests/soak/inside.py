@@ -12,6 +12,7 @@ import psutil
 from IPython import get_ipython
 
 from gpu_magics import notebook
+from gpu_magics.cuda.cupti import attachment, trace
 
 
 class Work:
@@ -52,6 +53,12 @@ class Work:
             spin(0.005)
         signal.setitimer(signal.ITIMER_REAL, seconds)
 
+    def use_up_finalizations(self):
+        """Each loses some of CUPTI's memory, so the device's bytes are steady only after the last."""
+        for _ in range(attachment.MOST_FINALIZATIONS if self.gpu else 0):
+            with trace.Trace():
+                pass
+
     def left_over(self):
         import ipywidgets
 
@@ -82,17 +89,13 @@ class Work:
         pool = self.xp.get_default_memory_pool()
         return {
             "allocator": self.xp.cuda.get_allocator() == pool.malloc,
-            "memory hooks": sum(map(_is_cupy_hook, gc.get_objects())),
+            "memory hooks": len(self.xp.cuda.memory_hook.get_memory_hooks()),
             "pool bytes": [pool.total_bytes(), torch.cuda.memory_reserved()],
             "device bytes": [each.usedGpuMemory for each in processes if each.pid == os.getpid()],
         }
 
 
 _SIGNALS = ("cell_started", "cell_ended", "closing")
-
-
-def _is_cupy_hook(thing):
-    return issubclass(type(thing), sys.modules["cupy"].cuda.MemoryHook)
 
 
 def _interrupt(number, frame):

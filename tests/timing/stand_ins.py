@@ -12,7 +12,7 @@ import pytest
 
 from gpu_magics import libraries
 from gpu_magics.cuda import devices, nvml
-from gpu_magics.cuda.cupti import library, records
+from gpu_magics.cuda.cupti import attachment, library, records
 from gpu_magics.cuda.driver import calls, contexts, waits
 from gpu_magics.cuda.hardware import hardware
 from gpu_magics.libraries import gate
@@ -221,6 +221,7 @@ class Machine:
 def _forget():
     for cached in calls.api, calls.version, hardware, gate.with_streams, waits.legacy_stream:
         cached.cache_clear()
+    attachment._finalizations = 0
     contexts._primary_handles.clear()
     contexts._primary_of_only_device.clear()
 

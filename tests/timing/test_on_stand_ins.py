@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from gpu_magics import CudaError, benchmark, measure_time, profile
-from gpu_magics.cuda.cupti import library, records, trace
+from gpu_magics.cuda.cupti import attachment, library, records, trace
 from gpu_magics.timing import line_log
 from gpu_magics.timing.leftovers import release_cupti_if_idle
 
@@ -207,6 +207,17 @@ def test_with_work_unfinished_recording_stops_without_the_call_that_would_wait_f
         release_cupti_if_idle()
         release_cupti_if_idle()
     assert machine.cupti.finalized == 1
+
+
+def test_cupti_is_finalized_only_so_often_since_each_time_loses_memory(machine, monkeypatch):
+    monkeypatch.delitem(sys.modules, "torch.autograd.profiler", raising=False)
+    monkeypatch.setattr(attachment, "MOST_FINALIZATIONS", 3)
+    for _ in range(5):
+        with profile() as p:
+            machine.launch(1e-4)
+        assert (len(p.events), machine.cupti.subscribed, machine.cupti.recording) == (1, False, False)
+        release_cupti_if_idle()
+    assert machine.cupti.finalized == 3
 
 
 def test_work_whose_call_was_not_recorded_is_given_to_no_line(machine):

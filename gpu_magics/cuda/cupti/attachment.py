@@ -19,6 +19,9 @@ from gpu_magics.errors import Unavailable
 
 # The calls that give the GPU work or wait for it. Recording only these keeps a launch cheap.
 _WORK_OR_WAIT = re.compile(r"cu(da)?(Launch|GraphLaunch|Memcpy|Memset|\w+Synchronize)")
+# CUPTI loses 0.6 MiB of device memory each time that it is finalized and started again (13.0 and 13.5).
+# After this many times it is only switched off, which loses none, and slows later launches a little.
+MOST_FINALIZATIONS = 100
 _BUFFER_BYTES = 4 * 2**20
 _UNDECODED_BUFFERS = 8  # decoding holds up the user's code, so it waits until memory calls for it
 _LARGEST_RECORD = 1024
@@ -35,7 +38,6 @@ class Attachment:
         self.listeners: list[Callable[[int, int, int], None]] = []  # get (domain, callback id, data address)
         self.decoder = Decoder(record_size, read_name)
         self._deliver = deliver
-        self._lent: dict[int, NDArray[np.uint8]] = {}
         self._filled: deque[NDArray[np.uint8]] = deque()
         self._decoding = threading.Lock()
         self._all_calls = True
@@ -52,7 +54,7 @@ class Attachment:
                 library.attempt("cuptiUnsubscribe", self.subscriber)
             if rivals.kernels_are_traced():
                 raise Unavailable(_TAKEN)
-            library.attempt("cuptiFinalize")
+            finalize()
             status = self._subscribe()
         if status:
             raise (
@@ -84,8 +86,10 @@ class Attachment:
         if _current is not self:
             return
         ours = not rivals.active_profiler()  # one that started meanwhile has taken CUPTI over
+        wanted = ours and _finalizations < MOST_FINALIZATIONS
         try:
             if ours:
+                self.record_all_calls(True)  # for whoever is next, should CUPTI stay
                 for kind in records.LAYOUTS:
                     library.attempt("cuptiActivityDisable", kind)
                 self.flush(force=True)
@@ -93,18 +97,18 @@ class Attachment:
             _promise_zeroed_buffers(False)
             library.attempt("cuptiUnsubscribe", self.subscriber)
             # Finalizing waits for the GPU, beyond Ctrl-C's reach. Skipped, it is done by the next trace.
-            _lingers = ours and self._saw_unfinished_work
-            if ours and not _lingers:
-                library.attempt("cuptiFinalize")
+            _lingers = wanted and self._saw_unfinished_work
+            if wanted and not _lingers:
+                finalize()
             _current = None
 
     def lend(self) -> int:
         buffer = np.frombuffer(mmap.mmap(-1, _BUFFER_BYTES), np.uint8)  # zeroed, and paged in only as used
-        self._lent[buffer.ctypes.data] = buffer
+        _lent[buffer.ctypes.data] = buffer
         return int(buffer.ctypes.data)
 
     def take_back(self, address: int, valid: int) -> None:
-        if (buffer := self._lent.pop(address, None)) is not None:
+        if (buffer := _lent.pop(address, None)) is not None:
             self._filled.append(buffer[:valid])
         # Ctrl-C is raised in the main thread, and would be lost inside a callback.
         if len(self._filled) >= _UNDECODED_BUFFERS and threading.get_ident() != threading.main_thread().ident:
@@ -122,8 +126,14 @@ class Attachment:
                 self._deliver(work, calls, 0)
 
 
+def finalize() -> None:
+    global _finalizations
+    _finalizations += 1
+    library.attempt("cuptiFinalize")
+
+
 def lingers() -> bool:
-    """Whether the last attachment left CUPTI, switched off, holding its buffers."""
+    """Whether the last attachment had to put off finalizing."""
     return _lingers and _current is None
 
 
@@ -160,6 +170,8 @@ def read_name(address: int) -> str:
 
 _current: Attachment | None = None
 _lingers = False
+_finalizations = 0
+_lent: dict[int, NDArray[np.uint8]] = {}  # CUPTI may hold a buffer beyond the attachment that lent it
 
 
 # CUPTI may keep these pointers beyond one attachment, so they live as long as the process.
