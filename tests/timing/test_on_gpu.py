@@ -1,4 +1,4 @@
-"""The magics on a real GPU, in a kernel that they share. The card may be shared, so upper bounds are loose."""
+"""The magics on a real GPU. The card may be shared, so upper bounds are loose."""
 
 import json
 
