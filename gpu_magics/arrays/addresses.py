@@ -46,7 +46,7 @@ def _integer(value: Any, rule: str) -> int:
     try:
         return operator.index(value.value if isinstance(value, ctypes._SimpleCData) else value)
     except TypeError:
-        raise BadType(f"{rule}, not a {type(value).__name__}") from None
+        raise BadType(f"{rule}, not {type(value).__name__}") from None
 
 
 def read_host(address: int, nbytes: int) -> NDArray[np.uint8] | None:

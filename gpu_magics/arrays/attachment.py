@@ -73,9 +73,7 @@ def attached(
 ) -> Iterator[None]:
     """Give `keep` each vector that the library records. The first failure is raised when the block ends."""
     if not isinstance(library, ctypes.CDLL):
-        raise BadType(
-            f"attach takes a ctypes.CDLL, not a {type(library).__name__}: pass ctypes.CDLL(its path)"
-        )
+        raise BadType(f"attach takes a ctypes.CDLL, not {type(library).__name__}: pass ctypes.CDLL(its path)")
     if not hasattr(library, "gpu_magics_attach_v1"):
         raise BadValue(
             f'{library._name} was not built with #include "gpu_magics.h", or was loaded before that'

@@ -18,7 +18,7 @@ _one_thread = threading.Lock()
 
 def path_of(path: Any) -> Path:
     if not isinstance(path, str | os.PathLike):
-        raise BadType(f"a path is text or a Path, not a {type(path).__name__}")
+        raise BadType(f"a path is text or a Path, not {type(path).__name__}")
     return Path(path).expanduser()
 
 

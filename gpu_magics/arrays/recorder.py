@@ -32,7 +32,7 @@ class Recorder(Displayable):
     def add(self, x: Any, label: Hashable = None) -> None:
         """Wait for the work that produces `x`, and keep its values as they are then."""
         if not isinstance(label, Hashable):
-            raise BadType(f"a label is text or a number, not a {type(label).__name__}")
+            raise BadType(f"a label is text or a number, not {type(label).__name__}")
         self._keep(to_numpy(x), label)
 
     @contextmanager

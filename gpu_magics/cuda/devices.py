@@ -29,7 +29,7 @@ def device(number: int | None = None) -> Device:
         context = contexts.current_context()
         number = context.device if context else 0
     if not isinstance(number, Integral) or isinstance(number, bool):
-        raise BadType(f"a device is given by its number, not by a {type(number).__name__}")
+        raise BadType(f"a device is given by its number, not by {type(number).__name__}")
     if not found:
         raise Unavailable(f"there is no device {number}: {why_none_visible()}")
     if not 0 <= number < len(found):

@@ -28,7 +28,7 @@ class ClusterPoll:
     def __init__(self, client: Any) -> None:
         self._client = client
         if not isinstance(client, getattr(sys.modules.get("distributed"), "Client", ())):
-            raise BadType(f"a cluster is reached through a distributed.Client, not a {type(client).__name__}")
+            raise BadType(f"a cluster is reached through a distributed.Client, not {type(client).__name__}")
         if self._client.asynchronous:
             raise BadValue("an asynchronous client cannot answer while a cell runs; pass an ordinary Client")
         self._addresses: set[str] | None = None

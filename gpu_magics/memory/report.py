@@ -97,7 +97,7 @@ class MemoryReport(Displayable):
     def since(self, earlier: MemoryReport) -> MemoryDifference:
         """What has changed since an earlier report, as `%gpumem --diff` shows it."""
         if not isinstance(earlier, MemoryReport):
-            raise BadType(f"since() takes an earlier MemoryReport, not a {type(earlier).__name__}")
+            raise BadType(f"since() takes an earlier MemoryReport, not {type(earlier).__name__}")
         return difference(earlier, self)
 
     def _blocks(self) -> Iterator[Block]:
@@ -126,9 +126,9 @@ def memory_report(
     no CUDA and imports no framework.
     """
     if namespace is not None and not isinstance(namespace, Mapping):
-        raise BadType(f"namespace takes a dict of variables, not a {type(namespace).__name__}")
+        raise BadType(f"namespace takes a dict of variables, not {type(namespace).__name__}")
     if not isinstance(label, str):
-        raise BadType(f"the label is text, not a {type(label).__name__}; a device is given as device=N")
+        raise BadType(f"the label is text, not {type(label).__name__}; a device is given as device=N")
     return take_report(label, device, namespace, hidden_roots() if namespace is None else ())
 
 

@@ -119,7 +119,6 @@ def _kernel_table(kernels: pd.DataFrame) -> Table:
     titles = ("total", "calls", "mean", "grid", "block", "registers", "shared", "occupancy")
     rows = [
         [
-            kernel["name"],
             duration(kernel["total"]),
             f"{kernel['calls']:,}",
             duration(kernel["mean"]),
@@ -128,10 +127,11 @@ def _kernel_table(kernels: pd.DataFrame) -> Table:
             str(kernel["registers"]),
             size(kernel["shared"]),
             percent(kernel["occupancy"]),
+            kernel["name"],  # last, where a long one pushes no figure out of sight
         ]
         for kernel in kernels.head(_MOST_KERNELS).to_dict("records")
     ]
-    return Table([Column("kernel", "code"), *(Column(title, "number") for title in titles)], rows)
+    return Table([*(Column(title, "number") for title in titles), Column("kernel", "code")], rows)
 
 
 def _shape(sizes: tuple[int, ...]) -> str:

@@ -56,7 +56,7 @@ class MemoryMonitor(NotebookWidget):
         self, interval: float = DEFAULT_INTERVAL, client: Any = None, *, device: int | None = None
     ) -> None:
         if not isinstance(interval, (float, Real)) or isinstance(interval, bool):
-            raise BadType(f"the interval is a number of seconds, not a {type(interval).__name__}")
+            raise BadType(f"the interval is a number of seconds, not {type(interval).__name__}")
         if not SHORTEST_INTERVAL <= interval <= LONGEST_INTERVAL:
             raise BadValue(f"the interval is {SHORTEST_INTERVAL} to {LONGEST_INTERVAL:.0f} s, not {interval}")
         if client is not None and device is not None:

@@ -75,18 +75,21 @@ def _picture(track: Track, recording: Recording) -> Iterator[Block]:
     if span < 1 or not track.source.total:  # as first displayed, there is nothing to draw yet
         return
     layers = rows[:, IN_USE : IN_USE + len(LAYERS)]
-    edges = np.nan_to_num(layers).cumsum(axis=1) / track.source.total
+    edges = np.nan_to_num(layers).cumsum(axis=1)
+    # A picture cannot be zoomed, and little use of a large device would be a flat line.
+    ceiling = 2 ** int(edges.max(initial=0)).bit_length()
+    ceiling = ceiling if 1 < ceiling <= track.source.total / 4 else track.source.total
     # A column shows the highest of the row that it starts in and the rows inside it, so that no peak is lost.
     bounds = np.searchsorted(
         rows[:, TIME], np.linspace(recording.began, recording.sampled, _WIDTH // _STEP + 1), "right"
     )
     tops = np.array([edges[max(a - 1, 0) : b].max(axis=0, initial=0) for a, b in pairwise(bounds)])
-    heights = np.rint(tops.clip(max=1) * _HEIGHT).astype(int)
+    heights = np.rint((tops / ceiling).clip(max=1) * _HEIGHT).astype(int)
     parts = [_HATCH]
     for share in (0, 0.5, 1):
         y = _TOP + _HEIGHT * (1 - share)
         parts.append(f'<path d="M{_LEFT} {y}h{_WIDTH}" stroke="{colours.GREY}" opacity=".4"/>')
-        parts.append(_text(_LEFT - 6, y + 4, size(share * track.source.total), "end"))
+        parts.append(_text(_LEFT - 6, y + 4, size(share * ceiling), "end"))
     floor, x = np.zeros(len(heights), dtype=int), _LEFT
     for layer in np.flatnonzero(~np.isnan(layers).all(axis=0)):
         label = track.source.labels[layer]

@@ -68,7 +68,7 @@ class Either(ctypes.Union):
         ((4096, 1, object), TypeError, "not an element type"),
         ((4096, 1, Bits), TypeError, "bit fields"),
         ((4096, 1, Either), TypeError, "union"),
-        ((4096.0, 1, "float"), TypeError, "an address is an integer or a ctypes pointer, not a float"),
+        ((4096.0, 1, "float"), TypeError, "an address is an integer or a ctypes pointer, not float"),
         ((-4096, 1, "float"), ValueError, "restype"),
         ((4098, 1, "float"), ValueError, "not aligned"),
         ((4100, 1, "float2"), ValueError, "multiple of 8"),

@@ -103,7 +103,7 @@ def test_the_magics_in_a_kernel(client, fresh_kernel):
     assert "Sampling failed: the Dask client is closed" in fresh_kernel.get("repr(monitor)")
     for source, complaint in {
         "%gpumem --cluster client": "the Dask client is closed",
-        "%gpumem --cluster 3": "distributed.Client, not a int",
+        "%gpumem --cluster 3": "distributed.Client, not int",
         "%gpumem --cluster None": "takes a distributed.Client",
         "%gpumem --cluster client --device 0": "does not go with --cluster",
     }.items():

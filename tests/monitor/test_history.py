@@ -10,6 +10,7 @@ import pytest
 
 import gpu_magics
 from gpu_magics.display.blocks import as_html, as_text
+from gpu_magics.display.units import size
 from gpu_magics.memory.live import history
 from gpu_magics.memory.live.gauges import Figures, Sample, Source, figures_of, source_of
 from gpu_magics.memory.live.recording import MOST_CELLS, Recording
@@ -135,6 +136,15 @@ def test_the_static_picture_shows_a_spike_narrower_than_a_pixel_and_escapes_name
     svg = ElementTree.fromstring(base64.b64decode(re.search(r'base64,([^"]+)', html)[1]))
     assert any(re.fullmatch(r"M\d+ 24h2v130H\d+z", each.get("d", "")) for each in svg)
     assert ("<script>" in html, "&lt;script&gt;" in html) == (False, True)
+
+
+@pytest.mark.parametrize(("peak", "top"), [(0.7 * GiB, "1.00 GiB"), (TOTAL / 3, size(TOTAL))])
+def test_the_static_picture_of_little_use_is_scaled_to_it(peak, top):
+    recording = Recording(BEGAN)
+    for moment, level in enumerate([0, peak, 0]):
+        recording.add(BEGAN + moment, sample(level))
+    svg = base64.b64decode(re.search(r'base64,([^"]+)', as_html(monitor_static.blocks(recording)))[1])
+    assert [each.text for each in ElementTree.fromstring(svg) if each.get("y") == "28"] == [top]
 
 
 def test_the_static_form_of_many_devices_lists_the_fullest():
