@@ -12,6 +12,7 @@ import numpy as np
 
 from gpu_magics.cuda import presence
 from gpu_magics.cuda.cupti import trace as tracing
+from gpu_magics.cuda.cupti.attachment import stays_loaded
 from gpu_magics.cuda.driver.contexts import contexts_in_use
 from gpu_magics.cuda.driver.l2 import l2_flusher
 from gpu_magics.display.blocks import Note
@@ -100,6 +101,7 @@ class Bench:
             raise Unavailable(CAPTURING)
         result, last_run = self._result, self._runs or math.inf
         result.name, result.params = request.name, request.params
+        slow_launches = stays_loaded()  # now, since elapsed time is taken before our own trace
         with closing(self._stopwatch), ExitStack() as stack:
             first = self._lap()
             result.first_run = first.host if first.wall is None else first.wall
@@ -113,6 +115,8 @@ class Bench:
             if not on_gpu or result.runs < (self._runs or 0):
                 self._repeat("elapsed" if on_gpu else "wall", self._untraced_batch, self._budget, last_run)
         self._summarise()
+        if slow_launches:
+            result._warn_of_slow_launches()
         request.complete(result, sorted(self._devices))
         return result
 

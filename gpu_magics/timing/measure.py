@@ -6,6 +6,7 @@ from copy import copy
 from functools import wraps
 from typing import Any, TypeVar, cast
 
+from gpu_magics.cuda.cupti.attachment import stays_loaded
 from gpu_magics.display.blocks import Block, Headline, Note
 from gpu_magics.errors import BadType, Unavailable
 from gpu_magics.timing.request import Amount, Baseline, Params, Request
@@ -76,6 +77,8 @@ class measure_time:
             timing._take(self._stopwatch.stop())
         finally:
             self._stopwatch.close()
+        if stays_loaded():
+            timing._warn_of_slow_launches()
         self._request.complete(timing)
         if timing.name and not self._quiet:
             print(timing)

@@ -3,12 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from gpu_magics.cuda.cupti.attachment import MOST_FINALIZATIONS
 from gpu_magics.display.blocks import Block, Displayable, Note
 from gpu_magics.display.units import duration, figure, percent
 from gpu_magics.timing.statistics import Estimate, Speedup
 from gpu_magics.timing.stopwatch import STARTED_CUDA, Lap
 
 CLOCKS = ("busy", "elapsed", "wall", "host")
+SLOW_LAUNCHES = (
+    f"After {MOST_FINALIZATIONS} traces CUPTI stays loaded, which slows each launch and can add to the "
+    "elapsed time. Restart before comparing it with an earlier one."
+)
 
 
 @dataclass(repr=False, eq=False)
@@ -59,6 +64,11 @@ class Result(Displayable):
         elif lap.reason:
             doubtful = lap.wall is None or lap.reason == STARTED_CUDA
             self._notes.append(Note(lap.reason, "warning" if doubtful else "plain"))
+
+    def _warn_of_slow_launches(self) -> None:
+        """Only where the host set the pace: a busy GPU hides the cost of launching."""
+        if self.elapsed and self.host and self.host >= self.elapsed / 2:
+            self._notes.append(Note(SLOW_LAUNCHES, "warning"))
 
     def _rate_clock(self) -> str | None:
         return next((clock for clock in CLOCKS[:3] if getattr(self, clock)), None)

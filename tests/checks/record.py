@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tests.checks.gallery import GALLERY
 from tests.checks.planted import build_library, side_by_side
+from tests.support.child import ROOT
 from tests.support.kernel import Kernel
 
 RECORDINGS = Path(__file__).with_name("recordings")
@@ -35,7 +36,9 @@ def record(fault, library, folder):
         kernel.run(KEEP_FILES)
         reply = kernel.attempt(f"%%cudacheck --warn {fault.flags}\n{fault.body}")
         print(reply.text, reply.traceback, reply.stderr)
-        recording_of(fault, folder).write_text(json.dumps(kernel.get("kept"), indent=1) + "\n")
+        text = json.dumps(kernel.get("kept"), indent=1) + "\n"
+        # The events hold offsets into the log, so the checkout's path gives way to one of the same length.
+        recording_of(fault, folder).write_text(text.replace(str(ROOT), "/".ljust(len(str(ROOT)), "x")))
 
 
 if __name__ == "__main__":

@@ -221,7 +221,7 @@ class Machine:
 def _forget():
     for cached in calls.api, calls.version, hardware, gate.with_streams, waits.legacy_stream:
         cached.cache_clear()
-    attachment._finalizations = 0
+    attachment._finalizations, attachment._stays = 0, False
     contexts._primary_handles.clear()
     contexts._primary_of_only_device.clear()
 

@@ -11,6 +11,7 @@ from gpu_magics import CudaError, benchmark, measure_time, profile
 from gpu_magics.cuda.cupti import attachment, library, records, trace
 from gpu_magics.timing import line_log
 from gpu_magics.timing.leftovers import release_cupti_if_idle
+from gpu_magics.timing.result import SLOW_LAUNCHES
 
 
 def by_source(result, column):
@@ -218,6 +219,19 @@ def test_cupti_is_finalized_only_so_often_since_each_time_loses_memory(machine, 
         assert (len(p.events), machine.cupti.subscribed, machine.cupti.recording) == (1, False, False)
         release_cupti_if_idle()
     assert machine.cupti.finalized == 3
+
+
+def test_once_cupti_stays_loaded_a_time_that_the_host_paced_says_so(machine, monkeypatch):
+    def pause():
+        time.sleep(0.005)
+
+    monkeypatch.setattr(attachment, "MOST_FINALIZATIONS", 0)
+    assert [SLOW_LAUNCHES in benchmark(pause, runs=3).notes for _ in range(2)] == [False, True]
+    with measure_time() as paced_by_host:
+        pause()
+    with measure_time() as paced_by_gpu:
+        machine.launch(0.3)
+    assert (paced_by_host.notes, paced_by_gpu.notes) == ([SLOW_LAUNCHES], [])
 
 
 def test_work_whose_call_was_not_recorded_is_given_to_no_line(machine):

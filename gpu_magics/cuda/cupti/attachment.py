@@ -20,7 +20,7 @@ from gpu_magics.errors import Unavailable
 # The calls that give the GPU work or wait for it. Recording only these keeps a launch cheap.
 _WORK_OR_WAIT = re.compile(r"cu(da)?(Launch|GraphLaunch|Memcpy|Memset|\w+Synchronize)")
 # CUPTI loses 0.6 MiB of device memory each time that it is finalized and started again (13.0 and 13.5).
-# After this many times it is only switched off, which loses none, and slows later launches a little.
+# After this many times it is only switched off, which loses none, but slows every later launch.
 MOST_FINALIZATIONS = 100
 _BUFFER_BYTES = 4 * 2**20
 _UNDECODED_BUFFERS = 8  # decoding holds up the user's code, so it waits until memory calls for it
@@ -82,7 +82,7 @@ class Attachment:
         self._decode()
 
     def detach(self) -> None:
-        global _current, _lingers
+        global _current, _lingers, _stays
         if _current is not self:
             return
         ours = not rivals.active_profiler()  # one that started meanwhile has taken CUPTI over
@@ -98,6 +98,7 @@ class Attachment:
             library.attempt("cuptiUnsubscribe", self.subscriber)
             # Finalizing waits for the GPU, beyond Ctrl-C's reach. Skipped, it is done by the next trace.
             _lingers = wanted and self._saw_unfinished_work
+            _stays = ours and not wanted
             if wanted and not _lingers:
                 finalize()
             _current = None
@@ -130,6 +131,11 @@ def finalize() -> None:
     global _finalizations
     _finalizations += 1
     library.attempt("cuptiFinalize")
+
+
+def stays_loaded() -> bool:
+    """Whether CUPTI is now only switched off between traces."""
+    return _stays
 
 
 def lingers() -> bool:
@@ -169,7 +175,7 @@ def read_name(address: int) -> str:
 
 
 _current: Attachment | None = None
-_lingers = False
+_lingers = _stays = False
 _finalizations = 0
 _lent: dict[int, NDArray[np.uint8]] = {}  # CUPTI may hold a buffer beyond the attachment that lent it
 
