@@ -65,7 +65,7 @@ def test_an_installed_package_is_whole_and_runs(clone, tmp_path, source):
         run(python, "-m", "pip", "wheel", "--no-deps", "-w", tmp_path, clone, cwd=tmp_path)
         (requirement,) = tmp_path.glob("gpu_magics-*.whl")
     else:
-        requirement = f"gpu_magics @ git+{clone.as_uri()}"
+        requirement = f"gpu_magics @ git+file://localhost{clone}"  # older pips insist on a host
     run(python, "-m", "pip", "install", requirement, "nbclient", "ipykernel", cwd=tmp_path)
 
     def files(package):
