@@ -12,12 +12,13 @@ import gpu_magics
 from gpu_magics.display.blocks import as_html, as_text
 from gpu_magics.display.units import size
 from gpu_magics.memory.live import history
-from gpu_magics.memory.live.gauges import Figures, Sample, Source, figures_of, source_of
+from gpu_magics.memory.live.gauges import LAYERS, Figures, Sample, Source, figures_of, source_of
 from gpu_magics.memory.live.recording import MOST_CELLS, Recording
 from gpu_magics.memory.live.variables import Variable, Variables
 from gpu_magics.notebook import CellRun
 from gpu_magics.widgets import monitor_messages, monitor_static
 from tests.monitor.made_up import TOTAL, GiB, ledger, pool
+from tests.monitor.replay import recorded
 
 BEGAN = 1.8e9
 GPU = Source("a", 0, "GPU", TOTAL)
@@ -167,3 +168,11 @@ def test_the_static_form_of_many_devices_lists_the_fullest():
 def test_bad_arguments(arguments, error, words):
     with pytest.raises(error, match=words):
         gpu_magics.MemoryMonitor(**arguments)
+
+
+def test_a_real_gpus_session_adds_up_and_has_its_peak_in_the_training_cell():
+    recording, _ = recorded(BEGAN)
+    frame = recording.frame()
+    assert (frame[list(LAYERS)].sum(axis=1) == frame.used).all()
+    sources = {mark.number: mark.source for mark in recording.marks}
+    assert sources[frame.cell[frame.used.idxmax()]].startswith("for batch in")
