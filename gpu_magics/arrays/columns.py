@@ -54,6 +54,19 @@ def member_arrays(held: Mapping[Any, object]) -> dict[Hashable, Dense]:
     return arrays
 
 
+def record_arrays(
+    x: object, found: Dense | Mapping[Any, object] | None
+) -> tuple[dict[Hashable, Dense], tuple[int, ...]]:
+    """The members of `x`, which `dense.read` gave as `found`, and the axes that they share."""
+    if isinstance(found, Dense):
+        return {"": found}, found.shape
+    held = members(x) if found is None else found
+    if held is None:
+        raise not_an_array(x)
+    arrays = member_arrays(held)
+    return arrays, row_shape(arrays)
+
+
 def with_lists(x: object) -> object:
     """A list of plain values as an array; anything else as it is."""
     if not isinstance(x, (list, tuple, range)):

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpu_magics.arrays import dense, frames
-from gpu_magics.arrays.columns import distinct, flat_columns, member_arrays, members, row_shape
+from gpu_magics.arrays.columns import distinct, flat_columns, record_arrays
 from gpu_magics.arrays.dense import Dense
 from gpu_magics.arrays.host_memory import require_room
 from gpu_magics.display.units import counted
@@ -29,7 +29,7 @@ def to_numpy(x: object) -> NDArray[Any]:
         found = whole or distinct((name, dense.column_values(column)) for name, column in found.items())
     if isinstance(found, Dense):
         return found.to_host()
-    arrays, rows = _records(x, found)
+    arrays, rows = record_arrays(x, found)
     try:
         dtype = np.dtype(
             [(str(name), array.dtype, array.shape[len(rows) :]) for name, array in arrays.items()]
@@ -59,7 +59,7 @@ def to_frame(x: object, *, columns: Iterable[Hashable] | None = None) -> pd.Data
     if isinstance(found, pd.DataFrame):
         frame, labels = found, _labels(columns, found.shape[1])
     else:
-        arrays, rows = _records(x, found)
+        arrays, rows = record_arrays(x, found)
         labels = _labels(columns, len(flat_columns(arrays, len(rows))))
         dtypes = {name: frames.frame_dtype(array.dtype) for name, array in arrays.items()}
         require_room(sum(array.size * dtypes[name].itemsize for name, array in arrays.items()))
@@ -68,18 +68,6 @@ def to_frame(x: object, *, columns: Iterable[Hashable] | None = None) -> pd.Data
     if labels is not None:
         frame.columns = labels
     return frame
-
-
-def _records(
-    x: object, found: Dense | Mapping[Any, object] | None
-) -> tuple[dict[Hashable, Dense], tuple[int, ...]]:
-    if isinstance(found, Dense):
-        return {"": found}, found.shape
-    held = members(x) if found is None else found
-    if held is None:
-        raise dense.not_an_array(x)
-    arrays = member_arrays(held)
-    return arrays, row_shape(arrays)
 
 
 def _labels(columns: Iterable[Hashable] | None, count: int) -> pd.Index | None:

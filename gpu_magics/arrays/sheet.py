@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gpu_magics.arrays import dense, reductions
-from gpu_magics.arrays.columns import distinct, flat_columns, member_arrays, members, row_shape
+from gpu_magics.arrays.columns import distinct, flat_columns, record_arrays
 from gpu_magics.arrays.dense import Dense, LibraryDense
 from gpu_magics.errors import BadValue
 
@@ -45,18 +45,12 @@ class Sheet:
         if isinstance(found, Dense) and not found.dtype.names:
             self.array, self.shape = found, found.shape
             return
-        if isinstance(found, Dense):
-            arrays: Mapping[Hashable, Dense] = {"": found}
-            rows = found.shape
-        elif found is not None:
+        if found is None or isinstance(found, Dense):
+            arrays, rows = record_arrays(x, found)
+        else:
             self.frame = pd.DataFrame(found, copy=False)
             arrays = distinct((name, _shown(column)) for name, column in self.frame.items())
             rows = (len(self.frame),)
-        elif (held := members(x)) is not None:
-            arrays = member_arrays(held)
-            rows = row_shape(arrays)
-        else:
-            raise dense.not_an_array(x)
         self.columns = flat_columns(arrays, len(rows))
         self.shape = (*(rows or (1,)), len(self.columns))
 

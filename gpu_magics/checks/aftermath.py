@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gpu_magics.checks.named import listed
 from gpu_magics.cuda.error import CudaError
 from gpu_magics.display.blocks import Block, Displayable, Headline, Note
+from gpu_magics.display.units import listing
 from gpu_magics.memory.search import find_arrays
 
 
@@ -21,7 +21,7 @@ class Aftermath(Displayable):
             "Until then every GPU call in this process fails.",
             "bad",
         )
-        gone = f"The GPU data in {listed(self.lost, 6)}" if self.lost else "Data on the GPU"
+        gone = f"The GPU data in {listing(self.lost, 6)}" if self.lost else "Data on the GPU"
         yield Note(f"Host variables can still be saved, with `pickle` or `np.save`. {gone} cannot be read.")
         if self.line_is_known:
             yield Note(

@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpu_magics import notebook
 from gpu_magics.checks.pending import HARMLESS
 from gpu_magics.cuda.cupti import library
 from gpu_magics.cuda.cupti.names import readable
 from gpu_magics.cuda.cupti.records import KERNEL, Records
 from gpu_magics.cuda.cupti.trace import Trace
+from gpu_magics.cuda.error import CudaError
 
 Line = tuple[str, int]
 
@@ -37,6 +39,10 @@ def matters(name: str, result: int) -> bool:
 
 def library_of(name: str) -> str:
     return "runtime" if name.startswith("cuda") else "driver"
+
+
+def placed(error: CudaError, line: Line | None) -> CudaError:
+    return error._at(line and notebook.current().place(*line))
 
 
 def unhandled(calls: Sequence[Call]) -> Iterator[Call]:

@@ -6,18 +6,17 @@ from time import perf_counter
 from types import FrameType
 from typing import TYPE_CHECKING
 
-from gpu_magics import notebook
 from gpu_magics.checks import guard, pending
 from gpu_magics.checks.bytecode import Outline
-from gpu_magics.checks.calls import Line, LineTrace, library_of
-from gpu_magics.checks.named import NamedArrays, listed
+from gpu_magics.checks.calls import Line, LineTrace, library_of, placed
+from gpu_magics.checks.named import NamedArrays
 from gpu_magics.checks.report import CheckReport
 from gpu_magics.checks.status import named_devices, with_memory
 from gpu_magics.cuda.cupti.captures import open_captures
 from gpu_magics.cuda.cupti.trace import Trace, own_work
 from gpu_magics.cuda.driver.contexts import Context, contexts_in_use
 from gpu_magics.cuda.error import CudaError, error_for
-from gpu_magics.display.units import counted
+from gpu_magics.display.units import counted, listing
 from gpu_magics.errors import Unavailable
 from gpu_magics.libraries import gate
 
@@ -92,8 +91,8 @@ class Inspector:
         if len(kernels) == 1:
             error.kernel = kernels[0]
         elif kernels:
-            error.details.insert(0, f"The kernel is one of those that the line ran: {listed(kernels, 6)}.")
-        return _placed(error, line)
+            error.details.insert(0, f"The kernel is one of those that the line ran: {listing(kernels, 6)}.")
+        return placed(error, line)
 
     def _full_look(
         self, line: Line | None, code: Outline | None, frame: FrameType | None, *, last: bool
@@ -114,20 +113,20 @@ class Inspector:
             if self.trace and not self.trace.shared:  # a profile must be told which waits are ours
                 self._full_look_due = perf_counter() + _FULL_LOOK_EVERY
         if self._guards or self._values:
-            errors += [_placed(error, line) for error in self._look_at_arrays(line, code, frame) if error]
+            errors += [placed(error, line) for error in self._look_at_arrays(line, code, frame) if error]
         return errors
 
     def _swallowed(self, line: Line | None) -> list[CudaError]:
         if self.trace is None:
             error = pending.last_error(search=False) if self._contexts else None
-            return [_placed(with_memory(error), line)] if error else []
+            return [placed(with_memory(error), line)] if error else []
         errors = []
         for where, call in self.trace.swallowed():
             error = error_for(call.result, library_of(call.name), call=call.name)
             error.details.insert(
                 0, "Nothing raised this failure. It is recoverable: the context still works."
             )
-            errors.append(_placed(with_memory(error), where))
+            errors.append(placed(with_memory(error), where))
         if errors:
             pending.last_error()  # or the next library to ask would take it for its own
         return errors
@@ -169,7 +168,7 @@ class Inspector:
         if unguarded:
             has, it = ("has", "it") if len(unguarded) == 1 else ("have", "them")
             advice = "Only CuPy arrays made in the cell, or after `%cudacheck --guard on`, have one."
-            summary = f"{listed(unguarded)} {has} no guard, so an overrun of {it} would not show."
+            summary = f"{listing(unguarded, 4)} {has} no guard, so an overrun of {it} would not show."
             report._say(summary, f"{report.summary} {advice}", "warning")
         report.notes += self._limits(sought)
 
@@ -186,9 +185,9 @@ class Inspector:
         if not self._named.complete:
             notes.append("The search for arrays reached its time limit, so some were not looked at.")
         if self._values and self._values.held_before:
-            notes.append(f"Already held {sought} beforehand: {listed(sorted(self._values.held_before))}.")
+            notes.append(f"Already held {sought} beforehand: {listing(sorted(self._values.held_before), 4)}.")
         if self._values and self._values.skipped:
-            notes.append(f"Not dense, so not looked at: {listed(sorted(self._values.skipped))}.")
+            notes.append(f"Not dense, so not looked at: {listing(sorted(self._values.skipped), 4)}.")
         if self._guards:
             missed = self._guards.missed - self._missed_before
             notes += [
@@ -196,7 +195,3 @@ class Inspector:
             ] * bool(missed)
             notes.append(guard.LIMITS)
         return notes
-
-
-def _placed(error: CudaError, line: Line | None) -> CudaError:
-    return error._at(line and notebook.current().place(*line))

@@ -55,11 +55,3 @@ class NamedArrays:
 
 def _values(homes: dict[str, dict[str, Any]]) -> dict[str, object]:
     return {name: home[name] for name, home in homes.items() if name in home}
-
-
-def listed(names: list[str], most: int = 4) -> str:
-    """'`a`, `b` and 3 more'."""
-    shown = [f"`{name}`" for name in names[:most]]
-    if len(names) > most:
-        shown.append(f"{len(names) - most} more")
-    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))

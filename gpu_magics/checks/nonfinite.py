@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from gpu_magics.arrays import reductions
 from gpu_magics.arrays.dense import as_dense
 from gpu_magics.checks.bytecode import Outline
-from gpu_magics.checks.named import listed
 from gpu_magics.cuda.error import CudaError
+from gpu_magics.display.units import listing
 from gpu_magics.errors import Refusal
 from gpu_magics.memory.search import Found
 
@@ -88,6 +88,6 @@ def _error(faults: list[tuple[Found, str, int]]) -> CudaError:
     where = f", the first at [{', '.join(map(str, first))}]" if first else ""
     noun = "NaN" if kind == "NaN" else "infinite"
     others = list(dict.fromkeys(other.name for other, _, _ in faults if other is not found))
-    also = [f"The same line also spoiled {listed(others)}."] if others else []
+    also = [f"The same line also spoiled {listing(others, 4)}."] if others else []
     description = f"`{found.name}` now has {count:,} {noun} of {dense.size:,} values{where}"
     return CudaError(kind, description, details=[*also, _CAUSES[kind]])

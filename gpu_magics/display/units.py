@@ -1,5 +1,7 @@
 """Figures as people read them. None is "unknown", never zero."""
 
+from collections.abc import Sequence
+
 UNKNOWN = "unknown"
 _SIZE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
 _TIME_UNITS = (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9))
@@ -45,3 +47,11 @@ def percent(share: float | None) -> str:
 def counted(number: int, noun: str, plural: str = "") -> str:
     """'1 run', '20,000 launches'."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def listing(names: Sequence[str], most: int = 3) -> str:
+    """'`a`, `b` and 5 more'. A phrase, such as "the last exception", is not set as code."""
+    words = [name if name.startswith("the ") or "`" in name else f"`{name}`" for name in names[:most]]
+    if len(names) > most:
+        words.append(f"{len(names) - most:,} more")
+    return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))

@@ -30,7 +30,7 @@ class ArrayFacts(NamedTuple):
 
 
 class Pool(NamedTuple):
-    """An allocator's share of one device: `in_use` + `cached` is what it took from the driver."""
+    """An allocator's share of one device."""
 
     device: int
     name: str  # "CuPy", "CuPy async", "PyTorch"
@@ -41,6 +41,11 @@ class Pool(NamedTuple):
     releasable: bool = True  # whether `release_caches` can give `cached` back
     split_known: bool = True  # otherwise only the sum is known, and `in_use` holds it
     padding: int = 0  # the part of `in_use` that blocks have beyond the sizes that `facts` gives
+
+    @property
+    def taken(self) -> int:
+        """From the driver."""
+        return self.in_use + self.cached
 
 
 class Level(NamedTuple):

@@ -3,21 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from gpu_magics.display.units import size
+from gpu_magics.display.units import listing, size
 from gpu_magics.libraries.base import Pool
 from gpu_magics.memory.holdings import Holder, Holding, holders_of, total_bytes
 from gpu_magics.memory.ledger import DeviceLedger
 
 _WORTH_SAYING = 64 * 2**20
 _MOST_DELETED = 6
-
-
-def listing(names: Sequence[str], most: int = 3) -> str:
-    """'`a`, `b` and 5 more'. A phrase, such as "the last exception", is not set as code."""
-    words = [name if name.startswith("the ") or "`" in name else f"`{name}`" for name in names[:most]]
-    if len(names) > most:
-        words.append(f"{len(names) - most:,} more")
-    return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
 
 
 def release_command(holders: Iterable[Holder]) -> str:
@@ -95,7 +87,7 @@ def _deletion(names: Sequence[str], holders: Iterable[Holder]) -> str:
 def preallocation_advice(pools: Iterable[Pool]) -> str | None:
     pool = next((pool for pool in pools if pool.preallocation_setting), None)
     return pool and (
-        f"{pool.name} preallocated {size(pool.in_use + pool.cached)} and uses {size(pool.in_use)} of it. "
+        f"{pool.name} preallocated {size(pool.taken)} and uses {size(pool.in_use)} of it. "
         f"`{pool.preallocation_setting}`, set before it starts, makes it take only what it needs."
     )
 

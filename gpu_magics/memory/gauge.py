@@ -35,7 +35,7 @@ def in_use_by_source(ledgers: list[DeviceLedger]) -> Counter[Source]:
         for pool in ledger.pools:
             in_use[Source(library_name(pool.name), ledger.device)] += pool.in_use
         if ledger.process is not None:
-            pooled = sum(pool.in_use + pool.cached for pool in ledger.pools)
+            pooled = sum(pool.taken for pool in ledger.pools)
             in_use[Source(OUTSIDE, ledger.device)] = ledger.process - pooled
     return in_use
 

@@ -6,7 +6,7 @@ from gpu_magics.display import colours
 from gpu_magics.display.bar import Segment, StackedBar
 from gpu_magics.display.blocks import Block, Folded, Headline, Note
 from gpu_magics.display.table import Column, Table
-from gpu_magics.display.units import counted, size
+from gpu_magics.display.units import counted, listing, size
 from gpu_magics.memory import advice
 from gpu_magics.memory import ledger as kinds
 from gpu_magics.memory.holdings import Group, Holding, groups_of, holders_of, unnamed_bytes
@@ -173,7 +173,7 @@ def _remarks(group: Group) -> str:
 
 
 def _plain_listing(names: Sequence[str]) -> str:
-    return advice.listing([_clipped(name) for name in names]).replace("`", "")
+    return listing([_clipped(name) for name in names]).replace("`", "")
 
 
 def _clipped(name: str) -> str:

@@ -57,13 +57,13 @@ class OutOfMemory(Displayable):
                 f"{self.library} keeps to the {size(fixed.in_use + room)} that it preallocated, of which "
                 f"{size(room)} is free. `XLA_PYTHON_CLIENT_MEM_FRACTION`, set before it starts, changes that."
             )
-        elif self.limit and (left := self.limit - sum(pool.in_use + pool.cached for pool in own)) < free:
+        elif self.limit and (left := self.limit - sum(pool.taken for pool in own)) < free:
             room, cause = left, f"{self.library}'s own limit of {size(self.limit)} refused it."
         elif 0 < requested <= free:
             cause = "That fits now, so memory has been freed since: the cell may succeed if you run it again."
 
         missing = max(requested - room, 0)
-        pooled = sum(pool.in_use + pool.cached for pool in (own if cause and possible else ledger.pools))
+        pooled = sum(pool.taken for pool in (own if cause and possible else ledger.pools))
         least = min(missing or requested or pooled, pooled) // 20 + 1  # less would hardly help
         if cause and possible:  # only the library's own arrays count against its limit
             holdings = [each for each in holdings if each.pool.startswith(self.library)]

@@ -52,6 +52,6 @@ def _outside_pools(ledgers: list[DeviceLedger]) -> list[int]:
     """On each device: in all, and in this process."""
     outside = []
     for each in ledgers:
-        pooled = sum(pool.in_use + pool.cached for pool in each.pools)
+        pooled = sum(pool.taken for pool in each.pools)
         outside += [whole - pooled if whole else 0 for whole in (each.used, each.process)]
     return outside

@@ -13,7 +13,7 @@ from gpu_magics.cuda.driver.contexts import Context, contexts_in_use
 from gpu_magics.cuda.driver.pointers import Region, region_at
 from gpu_magics.cuda.error import CudaError
 from gpu_magics.display.blocks import Block, Displayable, Headline, Note
-from gpu_magics.display.units import size
+from gpu_magics.display.units import listing, size
 from gpu_magics.errors import BadValue, Unavailable
 from gpu_magics.libraries import gate
 from gpu_magics.libraries.base import Pool
@@ -57,15 +57,11 @@ class Release(Displayable):
         ledgers, holdings = self.after.ledgers, self.after.holdings
         free = ", ".join(f"{look.place_of(each.device)}: {size(each.free)} free" for each in ledgers)
         done = [
-            f"Dropped {dropped}."
-            if (dropped := advice.listing([each.name for each in self.dropped], 6))
-            else "",
-            f"Emptied {advice.listing(self.emptied, 6)}." if self.emptied else "",
+            f"Dropped {dropped}." if (dropped := listing([each.name for each in self.dropped], 6)) else "",
+            f"Emptied {listing(self.emptied, 6)}." if self.emptied else "",
             f"{free}.",
         ]
-        yield Headline(
-            self.summary, " ".join(map(str, filter(None, done))), "good" if self.freed else "plain"
-        )
+        yield Headline(self.summary, " ".join(filter(None, done)), "good" if self.freed else "plain")
         if any(holder.kind == "error" for holder in self.dropped):
             yield Note("`%debug` can no longer enter that exception.")
         if more := advice.hidden_advice(holdings):
@@ -148,7 +144,7 @@ def _gain(before: Sequence[DeviceLedger], after: Sequence[DeviceLedger]) -> int:
 
 
 def _taken(ledgers: Sequence[DeviceLedger]) -> dict[tuple[int, str], int]:
-    return {(pool.device, pool.name): pool.in_use + pool.cached for each in ledgers for pool in each.pools}
+    return {(pool.device, pool.name): pool.taken for each in ledgers for pool in each.pools}
 
 
 def _shrunk(before: Sequence[DeviceLedger], after: Sequence[DeviceLedger]) -> list[str]:
@@ -169,7 +165,7 @@ def _why_some_stayed(report: MemoryReport) -> Iterator[str]:
             )
             yield f"{stays}: it gives nothing back until the kernel restarts.{setting}"
         else:
-            pinning = advice.listing(_pinning(pool, report.holdings)) or "arrays with no name"
+            pinning = listing(_pinning(pool, report.holdings)) or "arrays with no name"
             yield (
                 f"{stays}: a block goes back only whole, and part of it is in use by {pinning}. "
                 "Delete what is there, or move it to the host, and release again."

@@ -82,7 +82,7 @@ class MemoryReport(Displayable):
         rows = []
         for pool in pools:
             split = (pool.in_use, pool.cached, unnamed[pool]) if pool.split_known else (None, None, None)
-            rows.append((pool.device, pool.name, pool.in_use + pool.cached, *split))
+            rows.append((pool.device, pool.name, pool.taken, *split))
         figures = dict.fromkeys(("total", "in_use", "cached", "unnamed"), "Int64")
         return frame(rows, device="Int64", pool="object", **figures)
 

@@ -139,7 +139,7 @@ class Tally:
             outside = Source(OUTSIDE, ledger.device)
             free = ledger.free - (self._peaks.get(outside, 0) - self._now.get(outside, 0))
             fixed = pools and all(pool.preallocation_setting for pool in pools)  # such a pool does not grow
-            taken = sum(pool.in_use + pool.cached for pool in pools)
+            taken = sum(pool.taken for pool in pools)
             rooms.append(max((0 if fixed else free) + taken - sum(each.peak for each in here), 0))
         return min(rooms, default=None)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from gpu_magics import notebook
 from gpu_magics.checks import calls
 from gpu_magics.checks.sanitizer import log
-from gpu_magics.checks.sanitizer.job import Line, Outcome, kernel_source
+from gpu_magics.checks.sanitizer.job import Outcome, kernel_source
 from gpu_magics.checks.sanitizer.tool import MOST_REPORTS
 from gpu_magics.cuda.cupti.names import shortened
 from gpu_magics.cuda.error import CudaError, error_for
@@ -34,7 +34,7 @@ def errors_in(reports: Sequence[log.Report], outcome: Outcome, folder: Path) -> 
         groups[report.title, report.kernel, *(site[:3] for site in report.sites)].append(report)
     for group in groups.values():
         error = _device_fault(group, folder, capped=len(reports) >= MOST_REPORTS)
-        yield placed(error, outcome.line_at(group[0].offset))
+        yield calls.placed(error, outcome.line_at(group[0].offset))
     seen: set[object] = set()
     for report in reports:
         # The log has no successful calls, so a failed allocation may well have been retried.
@@ -44,11 +44,7 @@ def errors_in(reports: Sequence[log.Report], outcome: Outcome, folder: Path) -> 
             key = "fatal" if fatal else (report.call, report.status, line)
             if key not in seen and not (fatal and groups):  # after a fault every call fails
                 seen.add(key)
-                yield placed(_failed_call(report, library, fatal), line)
-
-
-def placed(error: CudaError, line: Line | None) -> CudaError:
-    return error._at(line and notebook.current().place(*line))
+                yield calls.placed(_failed_call(report, library, fatal), line)
 
 
 def _failed_call(report: log.Report, library: str, fatal: bool) -> CudaError:

@@ -17,7 +17,7 @@ from typing import Any
 
 import psutil
 
-from gpu_magics.checks import pending
+from gpu_magics.checks import calls, pending
 from gpu_magics.checks.report import CheckReport
 from gpu_magics.checks.sanitizer import findings, log, names
 from gpu_magics.checks.sanitizer import job as files
@@ -165,7 +165,7 @@ def read_results(folder: Path, tool: str, status: int | None, timeout: float) ->
     notes = [f"compute-sanitizer says: {remark}." for remark in remarks[:5]]
     if failure := _failure(outcome, status, timeout, found_faults=bool(errors)):
         failure.details, notes = [*notes, *failure.details], []
-        errors.append(findings.placed(failure, outcome.line))
+        errors.append(calls.placed(failure, outcome.line))
     notes.append("It ran in a child process, on copies: nothing in this one has changed.")
     summary = f"{tool} may not have checked everything." if remarks else f"{tool} found nothing."
     shown_log = _beginning(folder / files.LOG)
