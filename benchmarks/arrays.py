@@ -101,7 +101,7 @@ def large_frame():
 
 def faulting_seconds():
     """One write to each page of a new array, on as many threads as `to_frame` uses."""
-    from gpu_magics.arrays.transfer import STAGE_BYTES, THREADS
+    from gpu_magics.arrays.reading.transfer import STAGE_BYTES, THREADS
 
     def touch():
         fresh = np.empty((GIB // STAGE_BYTES, STAGE_BYTES), np.uint8)

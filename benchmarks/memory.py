@@ -8,7 +8,7 @@ from importlib.util import find_spec
 
 from benchmarks.harness import Row, median_seconds, needs_gpu, new_shell, run_cell
 from gpu_magics.display.units import duration, size
-from gpu_magics.memory.search import collector_paused
+from gpu_magics.variables.search import collector_paused
 
 MIB, GIB = 2**20, 2**30
 

@@ -10,8 +10,8 @@ from itertools import pairwise
 import gpu_magics
 from benchmarks.harness import Row, median_seconds, needs_gpu, seconds
 from gpu_magics.display.units import duration, size
-from tests.monitor.clusters import local_client
 from tests.support.kernel import Kernel
+from tests.widgets.monitor.clusters import local_client
 
 GiB = 2**30
 DAY = 86_400
@@ -86,13 +86,13 @@ def processor():
 
 
 def day():
-    from gpu_magics.memory.live.gauges import Figures, Sample, Source
+    from gpu_magics.host.notebook import CellRun
     from gpu_magics.memory.live.recording import Recording
-    from gpu_magics.notebook import CellRun
-    from gpu_magics.widgets import monitor_messages
+    from gpu_magics.memory.live.samples import Figures, Sample, Source
+    from gpu_magics.widgets.monitor import messages
 
     def message_bytes(recording, changed):
-        content, buffers = monitor_messages.update(recording, 1, recording.sampled, changed)
+        content, buffers = messages.update(recording, 1, recording.sampled, changed)
         return len(json.dumps(content)) + sum(map(len, buffers))
 
     generator, began, source = random.Random(0), 1.8e9, Source("gpu", 0, "GPU", 80 * GiB)
@@ -138,8 +138,8 @@ def cluster():
 
 
 def many_gpus():
-    from gpu_magics.memory.cluster import report_of
-    from tests.monitor.made_up import many_workers
+    from gpu_magics.memory.cluster.cluster_report import report_of
+    from tests.widgets.monitor.made_up import many_workers
 
     readings = many_workers(1000)
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gpu_magics.arrays.c_types import dtype_of, is_bfloat16
-from gpu_magics.arrays.swap import swap_endian
+from gpu_magics.cpp.byte_order import swap_endian
+from gpu_magics.cpp.c_types import dtype_of, is_bfloat16
 from gpu_magics.cuda.hardware import cores_per_sm
 from gpu_magics.errors import BadType, BadValue
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpu_magics.checks.sanitizer.tool import why_no_sanitizer
 from gpu_magics.cuda import devices, nvml, presence
-from gpu_magics.cuda.compiler import why_no_compiler
-from gpu_magics.cuda.cupti.library import why_no_trace
+from gpu_magics.cuda.cupti.binding import why_no_trace
 from gpu_magics.cuda.driver import calls
+from gpu_magics.cuda.nvrtc import why_no_compiler
 from gpu_magics.cuda.specs import Specs, specs_of
 from gpu_magics.display import units
 from gpu_magics.display.blocks import Block, Displayable, Headline, Note

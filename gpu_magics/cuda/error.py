@@ -5,9 +5,9 @@ from textwrap import TextWrapper
 from traceback import walk_tb
 from typing import Self
 
-from gpu_magics import notebook
 from gpu_magics.errors import Explained
-from gpu_magics.notebook import Place
+from gpu_magics.host import notebook
+from gpu_magics.host.notebook import Place
 
 # Jupyter breaks a long line of a traceback in the middle of a word.
 _WRAPPER = TextWrapper(105, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)

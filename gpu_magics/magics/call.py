@@ -12,8 +12,8 @@ from IPython.core.error import UsageError
 from IPython.display import display
 from IPython.utils.text import DollarFormatter
 
-from gpu_magics import interrupts
 from gpu_magics.errors import Refusal
+from gpu_magics.host import interrupts
 from gpu_magics.magics import runner
 from gpu_magics.magics.flags import Flags
 from gpu_magics.magics.tracebacks import came_through_user_code, hide_our_frames

@@ -10,12 +10,12 @@ from weakref import WeakKeyDictionary
 from IPython.display import display
 
 from gpu_magics.errors import Refusal
+from gpu_magics.host.notebook import CellRun
 from gpu_magics.magics.call import Call, Magic
 from gpu_magics.magics.flags import Flags
-from gpu_magics.notebook import CellRun
 
 if TYPE_CHECKING:
-    from gpu_magics.checks.report import CheckReport
+    from gpu_magics.checks.check_report import CheckReport
     from gpu_magics.magics.session import Session
 
 _SWITCH = ("on", "off")
@@ -84,19 +84,19 @@ class _AfterCells:
                 self._check(cell)
 
     def _check(self, cell: CellRun) -> None:
-        from gpu_magics.checks import pending, status
+        from gpu_magics.checks.status import check, pending
 
         error = pending.lost_context() if cell.error or self.fatal_seen else None
         self.fatal_seen = False
         if error is None and self.auto:
-            report = status.device_report(search=False)
+            report = check.device_report(search=False)
             if error := report.error:
                 error.details[0] = "It comes from this cell's work; `%%cudacheck` finds the line."
                 display(report)
         if error and error.fatal:
             self._context_lost = True
             if self._settings.fatal_error_panel:
-                from gpu_magics.checks.aftermath import aftermath
+                from gpu_magics.checks.status.lost_context import aftermath
 
                 followed = cell.source.lstrip().startswith("%%cudacheck")
                 display(
@@ -122,7 +122,7 @@ def _install(session: Session) -> None:
 
 
 def _remove_guard() -> None:
-    if guard := sys.modules.get("gpu_magics.checks.guard"):
+    if guard := sys.modules.get("gpu_magics.checks.guard.guard"):
         guard.set_guard(False)
 
 
@@ -133,7 +133,7 @@ def _allow(call: Call, form: str, *allowed: str) -> None:
 
 
 def _line(call: Call) -> object:
-    from gpu_magics.checks import status
+    from gpu_magics.checks.status import check
     from gpu_magics.cuda.statuses import explain
 
     flags = call.flags
@@ -150,19 +150,19 @@ def _line(call: Call) -> object:
         call.refuse("--guard needs on or off here")
     if flags.auto or flags.guard:
         return call.finish(_switch(call))
-    return _conclude(call, _placed_here(call, status.device_report()))
+    return _conclude(call, _placed_here(call, check.device_report()))
 
 
 def _check_expression(call: Call) -> object:
-    from gpu_magics.checks import status
-    from gpu_magics.checks.report import CheckReport
+    from gpu_magics.checks.check_report import CheckReport
+    from gpu_magics.checks.status import check
     from gpu_magics.cuda import statuses
 
     library = call.flags.library and statuses.known_library(call.flags.library)
-    code, value = status.split_status(call.evaluate(call.text))
+    code, value = check.split_status(call.evaluate(call.text))
     meaning = statuses.explain(code, library)
     report = CheckReport(f"{meaning.name}:", f"{meaning.description}.", "good")
-    if error := status.status_error(code, library):
+    if error := check.status_error(code, library):
         report.errors.append(error)
     return _conclude(call, _placed_here(call, report), value)
 
@@ -177,8 +177,9 @@ def _placed_here(call: Call, report: CheckReport) -> CheckReport:
 
 
 def _switch(call: Call) -> CheckReport:
-    from gpu_magics.checks import guard, pending
-    from gpu_magics.checks.report import CheckReport
+    from gpu_magics.checks.check_report import CheckReport
+    from gpu_magics.checks.guard import guard
+    from gpu_magics.checks.status import pending
 
     flags, said = call.flags, []
     no_gpu = pending.why_nothing_to_check() if "on" in (flags.auto, flags.guard) else None
@@ -203,7 +204,7 @@ def _cell(call: Call) -> object:
     _allow(call, "the cell magic", "nan", "inf", "guard")
     if flags.guard in _SWITCH:
         call.refuse(f"--guard {flags.guard} goes with the line magic; on a cell, write --guard alone")
-    from gpu_magics.checks.checked import checked
+    from gpu_magics.checks.lines.checked import checked
 
     _hooks[call.session].fatal_seen = flags.warn
     block = checked(flags.nan, flags.inf, bool(flags.guard), raises=not flags.warn)

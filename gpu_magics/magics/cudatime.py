@@ -72,16 +72,16 @@ def _cudatime(call: Call) -> object:
     if flags.bench:
         return _bench(call, options)
     if flags.profile:
-        from gpu_magics.timing.profiler import profile
+        from gpu_magics.timing.profile.profiler import profile
 
         return call.run_inside(profile(save=flags.save, **options))
-    from gpu_magics.timing.measure import measure_time
+    from gpu_magics.timing.measure.measure_time import measure_time
 
     return call.run_inside(measure_time(quiet=True, **options))
 
 
 def _bench(call: Call, options: dict[str, Any]) -> object:
-    from gpu_magics.timing.bench import Bench
+    from gpu_magics.timing.bench.benchmark import Bench
     from gpu_magics.timing.request import Request
 
     flags = call.flags
@@ -97,7 +97,7 @@ def _bench(call: Call, options: dict[str, Any]) -> object:
 
 @contextmanager
 def _silence_and_no_displays() -> Iterator[None]:
-    from gpu_magics.timing.silence import silence
+    from gpu_magics.timing.bench.silence import silence
 
     with capture_output(stdout=False, stderr=False), silence():
         yield
@@ -128,7 +128,7 @@ def _names(source: str, use: type[ast.expr_context]) -> set[str]:
 def _install(session: Session) -> None:
     def tidy(event: object) -> None:
         if "gpu_magics.cuda.cupti.attachment" in sys.modules:
-            from gpu_magics.timing.leftovers import release_cupti_if_idle
+            from gpu_magics.timing.deferred_detach import release_cupti_if_idle
 
             release_cupti_if_idle()
 

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 from IPython.display import display
 
+from gpu_magics.host.notebook import CellRun
 from gpu_magics.magics.call import Call, Magic
 from gpu_magics.magics.flags import Flags
-from gpu_magics.notebook import CellRun
 
 if TYPE_CHECKING:
     from gpu_magics.magics.session import Session
-    from gpu_magics.memory.report import MemoryReport
-    from gpu_magics.memory.watch import Watch
+    from gpu_magics.memory.report.memory_report import MemoryReport
+    from gpu_magics.memory.tracking.watch import Watch
 
 FLAGS = Flags(
     "gpumem",
@@ -105,7 +105,7 @@ def _install(session: Session) -> None:
 def _explain(error: BaseException) -> None:
     # A NameError or the like is not worth loading the machinery for.
     if isinstance(error, (MemoryError, RuntimeError, ValueError)) or type(error).__module__ != "builtins":
-        from gpu_magics.memory.out_of_memory import explain_out_of_memory
+        from gpu_magics.memory.report.out_of_memory import explain_out_of_memory
 
         if panel := explain_out_of_memory(error):
             display(panel)
@@ -134,19 +134,19 @@ def _form(call: Call) -> str:
 def _line(call: Call) -> object:
     form, flags, state = _form(call), call.flags, _states[call.session]
     if form in ("live", "cluster"):
-        from gpu_magics.magics import live
+        from gpu_magics.magics import gpumem_live
 
-        return live.run(call)
+        return gpumem_live.run(call)
     if form == "release":
-        from gpu_magics.memory.release import release_memory
+        from gpu_magics.memory.report.release import release_memory
 
         return call.finish(release_memory(flags.release))
     if form == "brief":
-        from gpu_magics.memory.state import brief_report
+        from gpu_magics.memory.ledger.state import brief_report
 
         return call.finish(brief_report(call.text, flags.device))
     if form == "watch":
-        from gpu_magics.memory.watch import Watch, WatchSwitch
+        from gpu_magics.memory.tracking.watch import Watch, WatchSwitch
 
         state.watch(Watch() if flags.watch == "on" else None)
         return call.finish(WatchSwitch(flags.watch == "on"))
@@ -159,7 +159,7 @@ def _line(call: Call) -> object:
 
 
 def _report(call: Call) -> MemoryReport:
-    from gpu_magics.memory.report import hidden_roots, take_report
+    from gpu_magics.memory.report.memory_report import hidden_roots, take_report
 
     namespace = call.session.notebook.namespace()
     if call.local_ns is not call.session.shell.user_ns:
@@ -172,7 +172,7 @@ def _cell(call: Call) -> object:
         call.refuse(f"--{name} belongs to the line magic; the cell magic takes only --lines")
     if call.text:
         call.refuse(f"{call.text!r} is not a flag; the code goes on the lines below")
-    from gpu_magics.memory.tracking import track_memory
+    from gpu_magics.memory.tracking.track_memory import track_memory
 
     return call.run_inside(track_memory(lines=call.flags.lines), report_failure=True)
 

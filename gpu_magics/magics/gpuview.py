@@ -18,7 +18,7 @@ In Python: gpu_magics.view(x)."""
 
 
 def _line(call: Call) -> object:
-    from gpu_magics.widgets.viewer import view
+    from gpu_magics.widgets.viewer.viewer import view
 
     if not call.text:
         call.refuse("name an array, as in `%gpuview x`")

@@ -6,7 +6,7 @@ from typing import Any
 
 from IPython.core.magic import needs_local_scope, no_var_expand
 
-from gpu_magics import notebook
+from gpu_magics.host import notebook
 from gpu_magics.magics.call import Magic, invoke
 from gpu_magics.magics.ipython_notebook import IPythonNotebook
 from gpu_magics.magics.runner import prepare_call

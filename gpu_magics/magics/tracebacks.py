@@ -7,8 +7,8 @@ from types import FrameType, TracebackType
 
 from IPython.core.getipython import get_ipython
 
-from gpu_magics import notebook
 from gpu_magics.errors import Explained
+from gpu_magics.host import notebook
 
 _MAGIC_DISPATCH = ("run_code", "run_cell_magic", "run_line_magic")
 _CELL_MAGIC_CALLS = ("get_ipython().run_cell_magic(", "await get_ipython().run_cell_magic(")

@@ -6,8 +6,8 @@ from functools import partial
 
 from gpu_magics.cuda.driver.contexts import Context, is_current
 from gpu_magics.cuda.driver.waits import stream_is_capturing
-from gpu_magics.libraries import gate
-from gpu_magics.libraries.named_streams import named_streams
+from gpu_magics.sync import gate
+from gpu_magics.sync.named_streams import named_streams
 
 
 def capture_test(contexts: Sequence[Context]) -> Callable[[], bool]:

@@ -9,9 +9,9 @@ from gpu_magics.cuda.driver.contexts import contexts_in_use
 from gpu_magics.cuda.hardware import hardware
 from gpu_magics.display.blocks import Note
 from gpu_magics.errors import BadType, BadValue
-from gpu_magics.timing import named
+from gpu_magics.timing import named_results
 from gpu_magics.timing.result import Result
-from gpu_magics.timing.statistics import speedup
+from gpu_magics.timing.uncertainty import speedup
 
 Amount = float | Callable[[], float] | None  # a function is called after the run
 Baseline = str | Result | None
@@ -34,9 +34,9 @@ class Request:
         if not isinstance(baseline, str | Result | None):
             raise BadType(f"baseline must be a name or an earlier result, not {type(baseline).__name__}")
         self._baseline = (
-            named.find(baseline, self.params)
+            named_results.find(baseline, self.params)
             if isinstance(baseline, str)
-            else baseline and named.entry_of(baseline)
+            else baseline and named_results.entry_of(baseline)
         )
 
     def complete(self, result: Result, devices: Sequence[int] = ()) -> None:
@@ -59,7 +59,7 @@ class Request:
             result.baseline = self._baseline.name or "the baseline"
             result.speedups = {c: change for c in clocks if (change := speedup(theirs[c], ours[c]))}
         if result.name:
-            named.remember(result)
+            named_results.remember(result)
 
 
 def _positive(what: str, amount: object) -> float:
@@ -74,7 +74,7 @@ def _plain_params(params: Mapping[str, object]) -> dict[str, object]:
     if not isinstance(params, Mapping) or not all(isinstance(key, str) for key in params):
         raise BadType("params must be a dict with names for keys, such as {'n': 1024}")
     for key in params:
-        if key in ("name", *named.FIGURES):
+        if key in ("name", *named_results.FIGURES):
             raise BadValue(f"a param cannot be called {key!r}: timings() has a column of that name")
     return {key: _plain(key, value) for key, value in params.items()}
 

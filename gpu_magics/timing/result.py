@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from gpu_magics.cuda.cupti.attachment import MOST_FINALIZATIONS
 from gpu_magics.display.blocks import Block, Displayable, Note
 from gpu_magics.display.units import duration, figure, percent
-from gpu_magics.timing.statistics import Estimate, Speedup
-from gpu_magics.timing.stopwatch import STARTED_CUDA, Lap
+from gpu_magics.timing.measure.stopwatch import STARTED_CUDA, Lap
+from gpu_magics.timing.uncertainty import Estimate, Speedup
 
 CLOCKS = ("busy", "elapsed", "wall", "host")
 SLOW_LAUNCHES = (

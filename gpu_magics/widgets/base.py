@@ -10,8 +10,8 @@ from uuid import uuid4
 import anywidget
 import traitlets
 
-from gpu_magics import notebook
 from gpu_magics.display.blocks import Displayable
+from gpu_magics.host import notebook
 
 _FOLDER = Path(__file__).parent
 _RELATIVE_IMPORT = re.compile(r'^import [^;]*? from "\.[^"]*";\n', re.MULTILINE)

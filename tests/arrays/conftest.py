@@ -5,7 +5,8 @@ from contextlib import nullcontext
 import numpy as np
 import pytest
 
-from gpu_magics.arrays import device_reductions, transfer
+from gpu_magics.arrays.reading import transfer
+from gpu_magics.arrays.statistics import device_reductions
 from gpu_magics.cuda.driver import copies, pointers
 from gpu_magics.libraries import foreign
 from tests.arrays.samples import NUMBERS, ByInterface, on_gpu

@@ -6,14 +6,14 @@ import pandas as pd
 import pytest
 
 from gpu_magics import compare, load, to_frame
-from gpu_magics.arrays import blocks
+from gpu_magics.arrays.reading import chunks
 from tests.arrays.samples import random_numbers, views
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "c8", "i2"])
 @pytest.mark.parametrize("equal_nan", [False, True])
 def test_it_agrees_with_isclose(place, dtype, equal_nan, monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_ELEMENTS", 5000)
+    monkeypatch.setattr(chunks, "BLOCK_ELEMENTS", 5000)
     rng = np.random.default_rng(0)
     for view in views(dtype, 6, random_numbers):
         wide = view.astype(np.promote_types(dtype, "f8"))

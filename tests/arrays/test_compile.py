@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gpu_magics.arrays.device_reductions import source, value_type
+from gpu_magics.arrays.statistics.device_reductions import source, value_type
 from tests.arrays.samples import NUMBERS
 
 KERNELS = ("summarise", "merge_summaries", "find_first", "histogram", "heat_map")

@@ -10,8 +10,9 @@ import pytest
 
 import gpu_magics
 from gpu_magics import describe, to_frame, to_numpy
-from gpu_magics.arrays import host_memory, transfer
+from gpu_magics.arrays.reading import transfer
 from gpu_magics.cuda.driver import copies
+from gpu_magics.host import host_memory
 from tests.arrays.samples import NESTED, NUMBERS, OTHERS, PACKED, ByDLPack, random_bits, same_bits, views
 
 MIB = 2**20

@@ -8,8 +8,9 @@ import pandas as pd
 import pytest
 
 from gpu_magics import describe
-from gpu_magics.arrays import blocks, reductions
-from gpu_magics.arrays.dense import as_dense
+from gpu_magics.arrays.reading import chunks
+from gpu_magics.arrays.reading.dense import as_dense
+from gpu_magics.arrays.statistics import reductions
 from gpu_magics.libraries import layout
 from gpu_magics.libraries.base import DeviceBuffer
 from tests.arrays.samples import NUMBERS, PACKED, random_numbers, views
@@ -18,7 +19,7 @@ from tests.arrays.samples import NUMBERS, PACKED, random_numbers, views
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
     """So that the host's reductions have many results to merge."""
-    monkeypatch.setattr(blocks, "BLOCK_ELEMENTS", 5000)
+    monkeypatch.setattr(chunks, "BLOCK_ELEMENTS", 5000)
 
 
 def as_summarised(view):

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from gpu_magics import compare, describe, to_frame, to_numpy, view
-from gpu_magics.arrays import reductions
-from gpu_magics.arrays.dense import as_dense
+from gpu_magics.arrays.reading.dense import as_dense
+from gpu_magics.arrays.statistics import reductions
 from gpu_magics.cuda.driver import calls, contexts, pointers
 from tests.arrays.samples import NUMBERS, ByDLPack, ByInterface, random_bits, same_bits
 from tests.support.child import run_python

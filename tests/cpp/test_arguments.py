@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import gpu_magics as gm
-from gpu_magics.arrays.c_types import dtype_of
-from gpu_magics.arrays.elements import host_elements
+from gpu_magics.cpp.c_types import dtype_of
+from gpu_magics.cpp.elements import host_elements
 from gpu_magics.cuda.driver import calls, pointers
 from tests.cpp.building import Settings
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from gpu_magics import compat
-from gpu_magics.arrays.c_types import dtype_of
-from gpu_magics.arrays.swap import swapped_order
+from gpu_magics.cpp.byte_order import swapped_order
+from gpu_magics.cpp.c_types import dtype_of
 
 
 def test_round_up_division_takes_the_divisor_first():

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from gpu_magics import Recorder
-from gpu_magics.arrays.attachment import element_name
+from gpu_magics.cpp.record_callback import element_name
 from tests.cpp.building import HERE, build
 
 

@@ -11,7 +11,7 @@ from gpu_magics import libraries
 from gpu_magics.cuda import devices, nvml
 from gpu_magics.cuda.driver import calls, contexts
 from gpu_magics.libraries.base import Allocation, ArrayFacts, Library, Pool
-from gpu_magics.memory import processes
+from gpu_magics.memory.ledger import processes
 
 MIB, GIB = 2**20, 2**30
 RECORDING = json.loads(Path(__file__).with_name("nvml.json").read_text())

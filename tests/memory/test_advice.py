@@ -2,11 +2,11 @@
 
 import pytest
 
-from gpu_magics import notebook
+from gpu_magics.host import notebook
+from gpu_magics.host.notebook import HiddenRoot
 from gpu_magics.libraries.base import Pool
-from gpu_magics.memory.out_of_memory import explain_out_of_memory, requested_bytes
-from gpu_magics.memory.report import memory_report
-from gpu_magics.notebook import HiddenRoot
+from gpu_magics.memory.report.memory_report import memory_report
+from gpu_magics.memory.report.out_of_memory import explain_out_of_memory, requested_bytes
 from tests.memory.machine import GIB, MIB, US, Array, card
 
 

@@ -12,7 +12,7 @@ from gpu_magics import memory_report, memory_state, release_memory
 from gpu_magics.cuda import devices, presence
 from gpu_magics.cuda.driver import calls
 from gpu_magics.libraries.base import Pool
-from gpu_magics.memory.state import HostMemoryState, brief_report, host_state
+from gpu_magics.memory.ledger.state import HostMemoryState, brief_report, host_state
 from tests.memory.machine import GIB, MIB, RECORDING, US, Array, card, refusal, without_memory
 
 POOL = Pool(0, "CuPy", in_use=GIB, cached=2 * GIB)

@@ -9,8 +9,8 @@ import pytest
 from gpu_magics import libraries, track_memory
 from gpu_magics.libraries.base import Library, Pool
 from gpu_magics.libraries.peaks import CounterMeter, Counters, SharedCounter
-from gpu_magics.memory.gauge import SAMPLE_SECONDS
-from gpu_magics.memory.watch import Watch
+from gpu_magics.memory.tracking.gauge import SAMPLE_SECONDS
+from gpu_magics.memory.tracking.watch import Watch
 from tests.memory.machine import GIB, US, card
 
 

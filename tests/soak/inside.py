@@ -11,8 +11,8 @@ from traceback import walk_stack
 import psutil
 from IPython import get_ipython
 
-from gpu_magics import notebook
 from gpu_magics.cuda.cupti import attachment, trace
+from gpu_magics.host import notebook
 
 
 class Work:

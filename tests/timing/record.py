@@ -9,9 +9,9 @@ from pathlib import Path
 from unittest import mock
 
 from gpu_magics import profile
-from gpu_magics.cuda.cupti import attachment, library, records
+from gpu_magics.cuda.cupti import attachment, binding, records
 from gpu_magics.cuda.hardware import hardware
-from gpu_magics.timing import profiler
+from gpu_magics.timing.profile import profiler
 
 FILE = Path(__file__).with_name("traces.json.xz")
 
@@ -92,7 +92,7 @@ def record(scenario, *arguments):
         "buffers": buffers,
         "sizes": sizes,
         "names": names,
-        "functions": {key: library.function_name(key) for key in set(traced.calls["function"].tolist())},
+        "functions": {key: binding.function_name(key) for key in set(traced.calls["function"].tolist())},
         "times": moves.times.tolist(),
         "where": moves.where.tolist(),
         "places": [place._replace(file=Path(place.file).name) for place in moves.places],

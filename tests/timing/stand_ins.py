@@ -12,13 +12,13 @@ import pytest
 
 from gpu_magics import libraries
 from gpu_magics.cuda import devices, nvml
-from gpu_magics.cuda.cupti import attachment, library, records
+from gpu_magics.cuda.cupti import attachment, binding, records
 from gpu_magics.cuda.driver import calls, contexts, waits
 from gpu_magics.cuda.hardware import hardware
-from gpu_magics.libraries import gate
+from gpu_magics.sync import gate
 
 LAUNCH, SYNC = 307, 17
-FUNCTIONS = {library.DRIVER << 16 | LAUNCH: "cuLaunchKernel", library.DRIVER << 16 | SYNC: "cuCtxSynchronize"}
+FUNCTIONS = {binding.DRIVER << 16 | LAUNCH: "cuLaunchKernel", binding.DRIVER << 16 | SYNC: "cuCtxSynchronize"}
 SIZES = {records.KERNEL: 208, records.DRIVER_CALL: 40}
 ATTRIBUTES = {
     "COMPUTE_CAPABILITY_MAJOR": 9,
@@ -233,8 +233,8 @@ def two_gpus():
         patch.setattr(calls, "bindings_installed", lambda: True)
         patch.setattr(calls, "_library", lambda: None)
         patch.setattr(libraries, "imported", list)
-        patch.setattr(library, "load", lambda: machine.cupti)
-        patch.setattr(library, "functions", lambda: FUNCTIONS)
+        patch.setattr(binding, "load", lambda: machine.cupti)
+        patch.setattr(binding, "functions", lambda: FUNCTIONS)
         patch.setattr(devices, "device", lambda number: devices.Device(number, "stand-in", "", None))
         patch.setattr(nvml, "throttle_reasons", lambda gpu: machine.throttles)
         patch.setattr(nvml, "ask", lambda *_: [SimpleNamespace(pid=pid) for pid in machine.processes])

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from gpu_magics.cuda.cupti.records import WORK
-from gpu_magics.timing import spans, statistics
-from gpu_magics.timing.bench_result import Benchmark
+from gpu_magics.timing import spans, uncertainty
+from gpu_magics.timing.bench.bench_result import Benchmark
 from gpu_magics.timing.request import Request
 
 
@@ -29,10 +29,10 @@ def noisy(random, median, count=200, spread=0.05):
 def test_a_steady_time_is_stable_and_a_drifting_scattered_or_short_one_is_not():
     random = np.random.default_rng(0)
     steady = noisy(random, 1e-3, spread=0.01)
-    assert statistics.is_stable(steady, "busy")
-    assert not statistics.is_stable(steady[:5], "busy")
-    assert not statistics.is_stable(steady * np.linspace(1, 1.1, 200), "busy")
-    assert not statistics.is_stable(noisy(random, 1e-3, spread=0.5), "busy")
+    assert uncertainty.is_stable(steady, "busy")
+    assert not uncertainty.is_stable(steady[:5], "busy")
+    assert not uncertainty.is_stable(steady * np.linspace(1, 1.1, 200), "busy")
+    assert not uncertainty.is_stable(noisy(random, 1e-3, spread=0.5), "busy")
 
 
 def test_the_interval_holds_the_true_ratio_and_tells_a_real_change_from_none():
@@ -40,8 +40,8 @@ def test_the_interval_holds_the_true_ratio_and_tells_a_real_change_from_none():
 
     def changes(ratio):
         for _ in range(200):
-            old, new = (statistics.estimate(noisy(random, time), "busy") for time in (ratio * 1e-3, 1e-3))
-            yield statistics.speedup(old, new)
+            old, new = (uncertainty.estimate(noisy(random, time), "busy") for time in (ratio * 1e-3, 1e-3))
+            yield uncertainty.speedup(old, new)
 
     assert sum(change.measurable for change in changes(1)) <= 4
     assert sum(change.measurable and change.low <= 1.1 <= change.high for change in changes(1.1)) >= 196

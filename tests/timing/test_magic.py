@@ -170,7 +170,7 @@ def test_profile_under_coverage_and_a_debugger_breaks_neither(tmp_path):
         "assert p.lines.line.tolist() == [2, 3, 4], p.lines\n"
     )
     run_python(f"""
-        import bdb, runpy, coverage, gpu_magics.timing.profiler
+        import bdb, runpy, coverage, gpu_magics.timing.profile.profiler
         script, stops = {str(script)!r}, []
         measured = coverage.Coverage(data_file=None, include=script, config_file=False)
         measured.start()

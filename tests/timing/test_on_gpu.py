@@ -13,7 +13,9 @@ SETUP = """
 import time, pathlib, pickle, numpy as np, torch
 import gpu_magics as gm
 from tests.support.spin import spin
-from gpu_magics.cuda.cupti import attachment, library, trace
+from gpu_magics.cuda.cupti import attachment
+from gpu_magics.cuda.cupti import binding
+from gpu_magics.cuda.cupti import trace
 
 spin(0)
 side = cp.cuda.Stream(non_blocking=True)

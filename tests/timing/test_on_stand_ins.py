@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import pytest
 
 from gpu_magics import CudaError, benchmark, measure_time, profile
-from gpu_magics.cuda.cupti import attachment, library, records, trace
-from gpu_magics.timing import line_log
-from gpu_magics.timing.leftovers import release_cupti_if_idle
+from gpu_magics.cuda.cupti import attachment, binding, records, trace
+from gpu_magics.timing.deferred_detach import release_cupti_if_idle
+from gpu_magics.timing.profile import line_log
 from gpu_magics.timing.result import SLOW_LAUNCHES
 
 
@@ -113,7 +113,7 @@ def test_bench_warns_of_throttling_and_of_other_processes(machine, processes):
 
 
 def test_without_cupti_there_is_elapsed_time_and_the_reason(machine, monkeypatch):
-    monkeypatch.setattr(library, "load", lambda: None)
+    monkeypatch.setattr(binding, "load", lambda: None)
     benched = benchmark(lambda: machine.launch(1e-3), runs=7)
     with profile() as profiled:
         machine.launch(1e-3)
@@ -242,4 +242,4 @@ def test_work_whose_call_was_not_recorded_is_given_to_no_line(machine):
 
 def test_a_cupti_that_cannot_start_is_a_reason_and_no_error(machine):
     machine.cupti.cuptiGetVersion = lambda version: 999
-    assert "cuptiGetVersion gave an unknown status (999)" in library.why_no_trace()
+    assert "cuptiGetVersion gave an unknown status (999)" in binding.why_no_trace()

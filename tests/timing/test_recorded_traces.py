@@ -15,13 +15,14 @@ import pytest
 from gpu_magics import Profile
 from gpu_magics.cuda.cupti import records
 from gpu_magics.cuda.hardware import Hardware
-from gpu_magics.notebook import Place
-from gpu_magics.timing import frames, spans
-from gpu_magics.timing.attribution import attribute
-from gpu_magics.timing.line_log import Moves
-from gpu_magics.timing.occupancy import occupancy
-from gpu_magics.timing.timeline import timeline
-from gpu_magics.timing.verdict import judge
+from gpu_magics.host.notebook import Place
+from gpu_magics.timing import spans
+from gpu_magics.timing.profile import profile_tables
+from gpu_magics.timing.profile.attribution import attribute
+from gpu_magics.timing.profile.line_log import Moves
+from gpu_magics.timing.profile.occupancy import occupancy
+from gpu_magics.timing.profile.timeline import timeline
+from gpu_magics.timing.profile.verdict import judge
 from tests.timing.record import FILE
 
 
@@ -59,8 +60,8 @@ def replay(scenario):
         host=host,
         wall=wall,
         _run=run,
-        lines=frames.lines_frame(run, traced=True),
-        kernels=frames.kernels_frame(run, gpu),
+        lines=profile_tables.lines_frame(run, traced=True),
+        kernels=profile_tables.kernels_frame(run, gpu),
         verdict=judge(run, elapsed),
     )
 

@@ -17,13 +17,13 @@ from traceback import walk_tb
 from types import ModuleType
 from typing import Any
 
-from gpu_magics import notebook
 from gpu_magics.checks.sanitizer import job as files
 from gpu_magics.checks.sanitizer.job import Job, Line
 from gpu_magics.cuda.driver.contexts import contexts_in_use
 from gpu_magics.cuda.error import CudaError
-from gpu_magics.libraries import gate
-from gpu_magics.lines import follow_lines
+from gpu_magics.host import notebook
+from gpu_magics.scopes.lines import follow_lines
+from gpu_magics.sync import gate
 
 
 class _Cells(notebook.Notebook):

@@ -7,14 +7,14 @@ from collections.abc import Iterator, Sequence
 from itertools import filterfalse
 from pathlib import Path
 
-from gpu_magics import notebook
-from gpu_magics.checks import calls
+from gpu_magics.checks.lines import failed_calls
 from gpu_magics.checks.sanitizer import log
 from gpu_magics.checks.sanitizer.job import Outcome, kernel_source
 from gpu_magics.checks.sanitizer.tool import MOST_REPORTS
-from gpu_magics.cuda.cupti.names import shortened
 from gpu_magics.cuda.error import CudaError, error_for
+from gpu_magics.cuda.kernel_names import shortened
 from gpu_magics.cuda.statuses import explain
+from gpu_magics.host import notebook
 
 LIBRARY = "compute-sanitizer"
 _FAULTS = re.compile(r"Invalid|Uninitialized|Race|Barrier|Host API|Out-of-range|Misaligned|Stack|Use-|Malloc")
@@ -34,17 +34,17 @@ def errors_in(reports: Sequence[log.Report], outcome: Outcome, folder: Path) -> 
         groups[report.title, report.kernel, *(site[:3] for site in report.sites)].append(report)
     for group in groups.values():
         error = _device_fault(group, folder, capped=len(reports) >= MOST_REPORTS)
-        yield calls.placed(error, outcome.line_at(group[0].offset))
+        yield failed_calls.placed(error, outcome.line_at(group[0].offset))
     seen: set[object] = set()
     for report in reports:
         # The log has no successful calls, so a failed allocation may well have been retried.
-        if calls.matters(report.call, report.status) and report.status != calls.OUT_OF_MEMORY:
-            library = calls.library_of(report.call)
+        if failed_calls.matters(report.call, report.status) and report.status != failed_calls.OUT_OF_MEMORY:
+            library = failed_calls.library_of(report.call)
             fatal, line = explain(report.status, library).fatal, outcome.line_at(report.offset)
             key = "fatal" if fatal else (report.call, report.status, line)
             if key not in seen and not (fatal and groups):  # after a fault every call fails
                 seen.add(key)
-                yield calls.placed(_failed_call(report, library, fatal), line)
+                yield failed_calls.placed(_failed_call(report, library, fatal), line)
 
 
 def _failed_call(report: log.Report, library: str, fatal: bool) -> CudaError:

@@ -17,12 +17,13 @@ from typing import Any
 
 import psutil
 
-from gpu_magics.checks import calls, pending
-from gpu_magics.checks.report import CheckReport
-from gpu_magics.checks.sanitizer import findings, log, names
+from gpu_magics.checks.check_report import CheckReport
+from gpu_magics.checks.lines import failed_calls
+from gpu_magics.checks.sanitizer import findings, log, needed_names
 from gpu_magics.checks.sanitizer import job as files
 from gpu_magics.checks.sanitizer import tool as sanitizer
 from gpu_magics.checks.sanitizer.job import Job, Outcome
+from gpu_magics.checks.status import pending
 from gpu_magics.cuda.driver.contexts import contexts_in_use, current_context
 from gpu_magics.cuda.error import CudaError
 from gpu_magics.errors import BadType, BadValue, Unavailable
@@ -104,16 +105,16 @@ def sanitize_source(
 def _write_job(
     folder: Path, source: str, file: str, namespace: dict[str, Any], given: dict[str, Any], setup: str
 ) -> Job:
-    from gpu_magics.checks.sanitizer.parcel import Packer  # needs the extra
+    from gpu_magics.checks.sanitizer.packing import Packer  # needs the extra
 
     prelude, body = ast.parse(setup, files.SETUP_FILE), ast.parse(source, file)
-    made_there = names.globals_assigned(compile(prelude, files.SETUP_FILE, "exec")) - set(
-        names.inputs(prelude.body)
+    made_there = needed_names.globals_assigned(compile(prelude, files.SETUP_FILE, "exec")) - set(
+        needed_names.inputs(prelude.body)
     )
     whole = ast.Module([*prelude.body, *body.body], [])
     with (folder / files.VARIABLES).open("wb") as parcel:
         packer = Packer(parcel, namespace, given)
-        packer.pack(names.inputs(whole.body), compile(whole, file, "exec"), made_there)
+        packer.pack(needed_names.inputs(whole.body), compile(whole, file, "exec"), made_there)
     sources = {**packer.sources, file: source, files.SETUP_FILE: setup}
     device = context.device if (context := current_context()) else None
     numba = "numba.cuda" in sys.modules or "numba" in source + setup
@@ -165,7 +166,7 @@ def read_results(folder: Path, tool: str, status: int | None, timeout: float) ->
     notes = [f"compute-sanitizer says: {remark}." for remark in remarks[:5]]
     if failure := _failure(outcome, status, timeout, found_faults=bool(errors)):
         failure.details, notes = [*notes, *failure.details], []
-        errors.append(calls.placed(failure, outcome.line))
+        errors.append(failed_calls.placed(failure, outcome.line))
     notes.append("It ran in a child process, on copies: nothing in this one has changed.")
     summary = f"{tool} may not have checked everything." if remarks else f"{tool} found nothing."
     shown_log = _beginning(folder / files.LOG)

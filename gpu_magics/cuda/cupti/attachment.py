@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_magics.cuda.cupti import library, records, rivals
+from gpu_magics.cuda.cupti import binding, other_profilers, records
 from gpu_magics.cuda.cupti.records import Decoder, Rows
 from gpu_magics.errors import Unavailable
 
@@ -45,57 +45,57 @@ class Attachment:
 
     def attach(self) -> None:
         global _current
-        if profiler := rivals.active_profiler():
+        if profiler := other_profilers.active_profiler():
             raise Unavailable(f"{profiler} is running, and only one profiler can trace a process at a time.")
         status = self._subscribe()
-        if rivals.torch_may_have_profiled() and (status or not library.keeps_system_time()):
+        if other_profilers.torch_may_have_profiled() and (status or not binding.keeps_system_time()):
             # It keeps the subscriber's slot, and leaves its own clock in, which makes every duration wrong.
             if not status:
-                library.attempt("cuptiUnsubscribe", self.subscriber)
-            if rivals.kernels_are_traced():
+                binding.attempt("cuptiUnsubscribe", self.subscriber)
+            if other_profilers.kernels_are_traced():
                 raise Unavailable(_TAKEN)
             finalize()
             status = self._subscribe()
         if status:
             raise (
-                Unavailable(_TAKEN) if status == _SLOT_TAKEN else library.error_for(status, "cuptiSubscribe")
+                Unavailable(_TAKEN) if status == _SLOT_TAKEN else binding.error_for(status, "cuptiSubscribe")
             )
         _current = self
         _promise_zeroed_buffers(True)
-        library.call("cuptiActivityRegisterCallbacks", _on_buffer_wanted, _on_buffer_filled)
+        binding.call("cuptiActivityRegisterCallbacks", _on_buffer_wanted, _on_buffer_filled)
         for kind in records.LAYOUTS:
-            library.call("cuptiActivityEnable", kind)
+            binding.call("cuptiActivityEnable", kind)
 
     def _subscribe(self) -> int:
-        return library.attempt("cuptiSubscribe", byref(self.subscriber), _on_callback, None)
+        return binding.attempt("cuptiSubscribe", byref(self.subscriber), _on_callback, None)
 
     def record_all_calls(self, on: bool) -> None:
         """Otherwise only work and waits. Enabling just those, without their kind, records nothing."""
         if on != self._all_calls:
             self._all_calls = on
             for switch, callback in _other_calls():
-                library.attempt(switch, callback, int(on))
+                binding.attempt(switch, callback, int(on))
 
     def flush(self, *, force: bool) -> None:
         """Never waits for the GPU. Without `force`, CUPTI keeps the buffers that hold unfinished work."""
-        library.attempt("cuptiActivityFlushAll", int(force))
+        binding.attempt("cuptiActivityFlushAll", int(force))
         self._decode()
 
     def detach(self) -> None:
         global _current, _lingers, _stays
         if _current is not self:
             return
-        ours = not rivals.active_profiler()  # one that started meanwhile has taken CUPTI over
+        ours = not other_profilers.active_profiler()  # one that started meanwhile has taken CUPTI over
         wanted = ours and _finalizations < MOST_FINALIZATIONS
         try:
             if ours:
                 self.record_all_calls(True)  # for whoever is next, should CUPTI stay
                 for kind in records.LAYOUTS:
-                    library.attempt("cuptiActivityDisable", kind)
+                    binding.attempt("cuptiActivityDisable", kind)
                 self.flush(force=True)
         finally:
             _promise_zeroed_buffers(False)
-            library.attempt("cuptiUnsubscribe", self.subscriber)
+            binding.attempt("cuptiUnsubscribe", self.subscriber)
             # Finalizing waits for the GPU, beyond Ctrl-C's reach. Skipped, it is done by the next trace.
             _lingers = wanted and self._saw_unfinished_work
             _stays = ours and not wanted
@@ -118,7 +118,7 @@ class Attachment:
     def _decode(self) -> None:
         with self._decoding:
             dropped = c_size_t()
-            library.attempt("cuptiActivityGetNumDroppedRecords", None, 0, byref(dropped))
+            binding.attempt("cuptiActivityGetNumDroppedRecords", None, 0, byref(dropped))
             if dropped.value:
                 self._deliver(np.empty(0, records.WORK), np.empty(0, records.CALL), dropped.value)
             while self._filled:
@@ -130,7 +130,7 @@ class Attachment:
 def finalize() -> None:
     global _finalizations
     _finalizations += 1
-    library.attempt("cuptiFinalize")
+    binding.attempt("cuptiFinalize")
 
 
 def stays_loaded() -> bool:
@@ -146,15 +146,15 @@ def lingers() -> bool:
 @cache
 def _other_calls() -> list[tuple[str, int]]:
     return [
-        (f"cuptiActivityEnable{'Driver' if key >> 16 == library.DRIVER else 'Runtime'}Api", key & 0xFFFF)
-        for key, name in library.functions().items()
+        (f"cuptiActivityEnable{'Driver' if key >> 16 == binding.DRIVER else 'Runtime'}Api", key & 0xFFFF)
+        for key, name in binding.functions().items()
         if not _WORK_OR_WAIT.match(name)
     ]
 
 
 def _promise_zeroed_buffers(zeroed: bool) -> None:
     """It saves CUPTI from touching every page, in the middle of one of the user's launches."""
-    library.attempt(
+    binding.attempt(
         "cuptiActivitySetAttribute", _BUFFERS_COME_ZEROED, byref(c_size_t(1)), byref(c_uint8(zeroed))
     )
 
@@ -164,7 +164,7 @@ def record_size(address: int) -> int:
     kind = c_uint32.from_address(address).value
     twins = np.full(2 * _LARGEST_RECORD // 4, kind, "u4")
     record = c_void_p(twins.ctypes.data)
-    status = library.attempt(
+    status = binding.attempt(
         "cuptiActivityGetNextRecord", c_void_p(twins.ctypes.data), c_size_t(twins.nbytes), byref(record)
     )
     return 0 if status else (record.value or 0) - int(twins.ctypes.data)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from ctypes import POINTER, Structure, c_char_p, c_int, c_size_t
 from functools import cache
 
-from gpu_magics.cuda.cupti import library
+from gpu_magics.cuda.cupti import binding
 from gpu_magics.cuda.cupti.trace import Trace
 
 _CAPTURE_CALL = re.compile(r"cu(?:da)?Stream(Begin|End)Capture(?:ToGraph)?")
@@ -25,7 +25,7 @@ class _CallbackData(Structure):
 
 @cache
 def _begins() -> dict[int, bool]:
-    matches = {key: _CAPTURE_CALL.fullmatch(name) for key, name in library.functions().items()}
+    matches = {key: _CAPTURE_CALL.fullmatch(name) for key, name in binding.functions().items()}
     return {key: match[1] == "Begin" for key, match in matches.items() if match}
 
 
@@ -46,7 +46,7 @@ def open_captures(trace: Trace) -> Iterator[set[int]]:
     trace.attachment.listeners.append(on_call)
     try:
         for key in _begins():
-            library.call("cuptiEnableCallback", 1, trace.attachment.subscriber, key >> 16, key & 0xFFFF)
+            binding.call("cuptiEnableCallback", 1, trace.attachment.subscriber, key >> 16, key & 0xFFFF)
         yield streams
     finally:
         trace.attachment.listeners.remove(on_call)

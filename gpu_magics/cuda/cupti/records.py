@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_magics.cuda.cupti.library import DRIVER, RUNTIME
+from gpu_magics.cuda.cupti.binding import DRIVER, RUNTIME
 
 Rows = NDArray[Any]
 

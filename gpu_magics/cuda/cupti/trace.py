@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Self
 
-from gpu_magics import interrupts
-from gpu_magics.cuda.cupti import library
+from gpu_magics.cuda.cupti import binding
 from gpu_magics.cuda.cupti.attachment import Attachment
 from gpu_magics.cuda.cupti.records import CALL, WORK, Records, Rows, joined
 from gpu_magics.errors import Unavailable
+from gpu_magics.host import interrupts
 
 MOST_EVENTS = 2_000_000  # kernels and copies that one trace holds between drains
 _CALLS_PER_EVENT = 4
@@ -36,7 +36,7 @@ class Trace:
         self._events = self._calls = 0
 
     def __enter__(self) -> Self:
-        if reason := library.why_no_trace():
+        if reason := binding.why_no_trace():
             raise Unavailable(reason)
         with _opening, ExitStack() as undo:
             with interrupts.held():
@@ -49,7 +49,7 @@ class Trace:
                     self.attachment.flush(force=False)
                     self._take_parts()
                 self._choose_calls()
-                self.now = library.fastest_clock()
+                self.now = binding.fastest_clock()
             undo.pop_all()
         return self
 

@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
-from gpu_magics import interrupts
 from gpu_magics.cuda.driver.calls import NOT_READY, api, call, version
 from gpu_magics.cuda.driver.contexts import Context
 from gpu_magics.cuda.error import error_for
+from gpu_magics.host import interrupts
 
 _SPIN_SECONDS = 0.02  # sleeping sooner would show in the wall time of short work
 _NO_CURRENT_CONTEXT = 201

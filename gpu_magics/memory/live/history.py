@@ -7,7 +7,7 @@ from math import nan
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_magics.memory.live.gauges import Figures, Source
+from gpu_magics.memory.live.samples import Figures, Source
 
 COLUMNS = ("time", "cell", *Figures._fields)
 TIME, CELL, IN_USE, USED = (COLUMNS.index(name) for name in ("time", "cell", "in_use", "used"))

@@ -3,9 +3,9 @@
 from time import monotonic, sleep
 
 from gpu_magics.cuda import nvml
-from gpu_magics.memory.ledger import DeviceLedger, read_ledgers
-from gpu_magics.memory.live.gauges import Sample, figures_of, notes_of, source_of
-from gpu_magics.memory.recent import RecentLedgers, agree
+from gpu_magics.memory.ledger.ledger import DeviceLedger, read_ledgers
+from gpu_magics.memory.ledger.ledger_cache import RecentLedgers, agree
+from gpu_magics.memory.live.samples import Sample, figures_of, notes_of, source_of
 
 _SETTLING_SECONDS = (0.01, 0.02)
 _UTILISATION_SECONDS = 0.35  # the driver averages it over 1/6 s to 1 s, so asking more often adds little

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from gpu_magics.errors import Explained
-from gpu_magics.memory.live.gauges import Absent, Sample
+from gpu_magics.host.notebook import CellRun
 from gpu_magics.memory.live.history import COLUMNS, History, Track
-from gpu_magics.memory.live.variables import Variables
-from gpu_magics.notebook import CellRun
+from gpu_magics.memory.live.largest_variables import Variables
+from gpu_magics.memory.live.samples import Absent, Sample
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -1,0 +1,1 @@
+"""Comparing an array with a reference."""

@@ -1,0 +1,1 @@
+"""Arrays as NumPy arrays and DataFrames on the host."""

@@ -1,0 +1,1 @@
+"""Reading any library's array from its device."""

@@ -1,0 +1,166 @@
+"""Any library's dense array behind one small interface: slice it first, and copy only the slice."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpu_magics import libraries
+from gpu_magics.arrays.reading import transfer
+from gpu_magics.cuda.driver import calls
+from gpu_magics.errors import BadType, BadValue
+from gpu_magics.host.host_memory import require_room
+from gpu_magics.libraries import foreign, layout, numpy_library
+from gpu_magics.libraries.base import DeviceBuffer, Library
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Key = tuple[int | slice, ...] | str  # an entry for every axis, or the name of a field
+
+_FEW_VALUES = 100_000  # beyond this, the copy takes far longer than any way of waiting
+_library_of: Callable[[type], Library | None] = lru_cache(64)(libraries.library_of)
+
+
+class Dense:
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]  # of its values on the host, so float32 for bfloat16
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    def __getitem__(self, key: Key) -> Dense:
+        raise NotImplementedError
+
+    def transposed(self) -> Dense:
+        raise NotImplementedError
+
+    def to_host(self, dtype: np.dtype[Any] | None = None, order: transfer.Order = "K") -> NDArray[Any]:
+        """An independent copy."""
+        raise NotImplementedError
+
+
+class DeviceDense(Dense):
+    """A strided block of device memory, which we read ourselves."""
+
+    def __init__(self, buffer: DeviceBuffer) -> None:
+        self.buffer, self.shape, self.dtype = buffer, buffer.shape, layout.value_dtype(buffer)
+
+    def __getitem__(self, key: Key) -> Dense:
+        return DeviceDense(
+            layout.field(self.buffer, key) if isinstance(key, str) else layout.sliced(self.buffer, key)
+        )
+
+    def transposed(self) -> Dense:
+        return DeviceDense(self.buffer._replace(shape=self.shape[::-1], strides=self.buffer.strides[::-1]))
+
+    def to_host(self, dtype: np.dtype[Any] | None = None, order: transfer.Order = "K") -> NDArray[Any]:
+        return transfer.download(self.buffer, dtype, order)
+
+
+class LibraryDense(Dense):
+    """An array that its own library slices and copies: on the host, sharded, or out of our driver's reach."""
+
+    def __init__(self, array: Any, library: Library = numpy_library.LIBRARY) -> None:
+        self._array, self._library = array, library
+        self.shape = library.facts(array).shape
+        self.dtype = library.host_copy(array[:0] if self.shape else array).dtype
+
+    def __getitem__(self, key: Key) -> Dense:
+        return LibraryDense(self._array[key if isinstance(key, str) else (*key, ...)], self._library)
+
+    def transposed(self) -> Dense:
+        return LibraryDense(self._array.T, self._library)
+
+    def to_host(self, dtype: np.dtype[Any] | None = None, order: transfer.Order = "K") -> NDArray[Any]:
+        dtype = self.dtype if dtype is None else dtype
+        require_room(self.size * dtype.itemsize)
+        if type(self._array) is np.ndarray:
+            return self._array.astype(dtype, order)
+        return self._library.host_copy(self._array).astype(dtype, order, copy=False)
+
+
+def read(x: object) -> Dense | pd.DataFrame | Mapping[str, NDArray[Any]] | None:
+    """A dense array, a frame or a sparse array's entries, once nothing is writing it. None if no array."""
+    library = _library_of(type(x))
+    if library is None:
+        return _read_foreign(x)
+    if calls.bindings_installed() and (buffer := library.device_buffer(x)) is not None:
+        transfer.settle(hurry=prod(buffer.shape) <= _FEW_VALUES)
+        return DeviceDense(buffer)
+    if not calls.started():  # as far as we can tell: without the CUDA extra, we cannot ask the driver
+        if not library.wait_unaided(x):
+            raise transfer.during_capture()
+    elif any(map(transfer.gpu_may_write, library.facts(x).allocations)):
+        transfer.settle()
+    if isinstance(x, np.ndarray):
+        if np.ma.is_masked(x):
+            raise BadValue("the array has masked elements, which have no value; pass x.filled(value)")
+        x = np.asarray(x)
+    if library.is_table(x):
+        require_room(sum(block.bytes for block in library.facts(x).allocations))
+        return library.table(x)
+    try:
+        return LibraryDense(x, library)
+    except (RuntimeError, TypeError):  # it cannot be sliced, like a tensor that is quantised by channel
+        return LibraryDense(library.host_copy(x))
+
+
+def _read_foreign(x: object) -> Dense | pd.DataFrame | None:
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(x, (pandas.DataFrame, pandas.Series)):
+        frame: pd.DataFrame = x if x.ndim == 2 else x.to_frame("value" if x.name is None else x.name)
+        return frame.copy()
+    found = np.asarray(x) if isinstance(x, np.generic) else foreign.read(x)
+    if isinstance(found, DeviceBuffer):
+        transfer.settle()
+        return DeviceDense(found)
+    return None if found is None else LibraryDense(found)
+
+
+def column_values(column: pd.Series[Any]) -> NDArray[Any]:
+    """Exact, which NumPy cannot be where a value is missing."""
+    if not isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf" and column.hasnans:
+        raise BadValue(f"column {column.name!r} has missing values; use .dropna() or .fillna() first")
+    return column.to_numpy()
+
+
+def as_dense(x: object) -> Dense:
+    """For work that needs one plain array."""
+    found = read(x)
+    if found is None:
+        raise not_an_array(x)
+    if isinstance(found, Mapping):
+        raise BadType("a sparse array is never made dense; take its entries with to_frame(x)")
+    if isinstance(found, Dense):
+        return found
+    if (dense := frame_as_dense(found, np.ndim(x))) is None:  # type: ignore[arg-type]
+        raise BadType("the frame's columns differ in type; take one column at a time")
+    return dense
+
+
+def frame_as_dense(frame: pd.DataFrame, ndim: int) -> Dense | None:
+    """None unless the columns have one type. `ndim` is 1 where the frame was a series."""
+    columns = [column_values(column) for _, column in frame.items()]
+    if len({column.dtype for column in columns}) > 1:
+        return None
+    if not columns:
+        return LibraryDense(np.empty(frame.shape))
+    return LibraryDense(columns[0] if ndim == 1 else np.stack(columns).T)
+
+
+def not_an_array(x: object, what: str = "") -> BadType:
+    kind = f"the class {x.__name__}" if isinstance(x, type) else f"of type {type(x).__name__}"
+    advice = (
+        "stack it into one array, or name its arrays in a dict"
+        if isinstance(x, (list, tuple))
+        else "pass one of CuPy, PyTorch, JAX, Numba, cuDF or NumPy, or with DLPack or the CUDA interface"
+    )
+    return BadType(f"{what or 'this'} is {kind}, not an array; {advice}")

@@ -1,0 +1,1 @@
+"""An array's statistics, computed where the array is."""

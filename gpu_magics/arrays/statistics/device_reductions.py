@@ -1,0 +1,153 @@
+"""Launches the kernels of reductions.cu through CuPy. They need under 1 MiB of device memory."""
+
+from functools import cache
+from importlib.resources import files
+from importlib.util import find_spec
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpu_magics.arrays.reading.dense import DeviceDense
+from gpu_magics.arrays.statistics.summary import Moments
+from gpu_magics.cuda.hardware import hardware
+from gpu_magics.libraries.base import DeviceBuffer
+from gpu_magics.libraries.layout import forwards, joined, ranks
+
+_THREADS, _MAX_AXES = 256, 64  # as in reductions.cu
+_BLOCKS_PER_SM = 4
+_LEAST_SHARE = 8  # elements for a thread
+_OUT_OF_MEMORY = 2
+_LAYOUT = np.dtype([("size", "i8"), ("axes", "i8"), ("shape", "i8", _MAX_AXES), ("strides", "i8", _MAX_AXES)])
+_C_TYPES = {
+    "b1": "unsigned char",
+    "i1": "signed char",
+    "u1": "unsigned char",
+    "i2": "short",
+    "u2": "unsigned short",
+    "i4": "int",
+    "u4": "unsigned",
+    "i8": "long long",
+    "u8": "unsigned long long",
+    "f2": "short",
+    "f4": "float",
+    "f8": "double",
+    "c8": "Complex<float>",
+    "c16": "Complex<double>",
+}
+_LOADS = {"b1": "(x != 0)", "f2": "from_half(x)", "c8": "magnitude(x)", "c16": "magnitude(x)"}
+
+
+@cache
+def _has_cupy() -> bool:
+    return find_spec("cupy") is not None
+
+
+def can_read(buffer: DeviceBuffer) -> bool:
+    """A misaligned load would end the user's context, so a packed struct's fields go by the host."""
+    dtype = buffer.dtype
+    aligned = not any(offset % dtype.alignment for offset in (buffer.address, *buffer.strides))
+    return _has_cupy() and dtype.isnative and dtype.str[1:] in _C_TYPES and aligned
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or getattr(error, "status", None) == _OUT_OF_MEMORY
+
+
+def value_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    if dtype.kind == "f" and dtype.itemsize <= 4:
+        return np.dtype("f4")
+    return np.dtype({"f": "f8", "c": "f8", "i": "i8"}.get(dtype.kind, "u8"))
+
+
+def source(stored: np.dtype[Any], value: np.dtype[Any], looks_up: bool) -> str:
+    load = "table[x]" if looks_up else _LOADS.get(stored.str[1:], "(x)")
+    return (
+        "template <class Part> struct Complex { Part real, imag; };\n"
+        f"typedef {_C_TYPES[stored.str[1:]]} Stored;\n"
+        f"typedef {_C_TYPES[value.str[1:]]} Value;\n"
+        f"#define LOAD(x) {load}\n{files(__package__).joinpath('reductions.cu').read_text()}"
+    )
+
+
+@cache
+def _kernel(name: str, stored: np.dtype[Any], value: np.dtype[Any], looks_up: bool) -> Any:
+    import cupy
+
+    return cupy.RawKernel(source(stored, value, looks_up), name)
+
+
+def _kernel_for(name: str, array: DeviceDense) -> Any:
+    return _kernel(name, array.buffer.dtype, value_type(array.dtype), array.buffer.values is not None)
+
+
+def _layout(buffer: DeviceBuffer) -> NDArray[Any]:
+    shape, padding = buffer.shape, (0,) * (_MAX_AXES - len(buffer.shape))
+    return np.array([(prod(shape), len(shape), shape + padding, buffer.strides + padding)], _LAYOUT)
+
+
+def _launch(
+    name: str, array: DeviceDense, buffer: DeviceBuffer, grid: tuple[int, ...], *rest: object
+) -> None:
+    import cupy
+
+    table = None if buffer.values is None else cupy.asarray(buffer.values.astype(value_type(array.dtype)))
+    _kernel_for(name, array)(grid, (_THREADS,), (np.uint64(buffer.address), _layout(buffer), table, *rest))
+
+
+def _blocks(array: DeviceDense) -> int:
+    return min(
+        -(-array.size // (_THREADS * _LEAST_SHARE)), hardware(array.buffer.device).sms * _BLOCKS_PER_SM
+    )
+
+
+@cache
+def _summary_type(value: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype(
+        list(zip(Moments._fields, ["u8"] * 3 + ["f8"] * 2 + [value.str] * 3, strict=True)), align=True
+    )
+
+
+def moments(array: DeviceDense, scale: float) -> Moments:
+    import cupy
+
+    summary, blocks = _summary_type(value_type(array.dtype)), _blocks(array)
+    per_block = cupy.empty((blocks, summary.itemsize), np.uint8)
+    _launch("summarise", array, joined(forwards(array.buffer)), (blocks,), scale, per_block)
+    _kernel_for("merge_summaries", array)((1,), (_THREADS,), (per_block, blocks, scale))
+    return Moments(*per_block[0].get().view(summary).item())
+
+
+def find_first(array: DeviceDense, nan: bool, inf: bool) -> int:
+    import cupy
+
+    first = cupy.asarray(np.array(array.size, np.uint64))
+    order = joined(ranks(array.buffer))
+    wanted = (order.address, _layout(order), np.bool_(nan), np.bool_(inf))
+    _launch("find_first", array, joined(forwards(array.buffer)), (_blocks(array),), *wanted, first)
+    return int(first)
+
+
+def histogram(array: DeviceDense, low: float, scale: float, bin_width: float, bins: int) -> NDArray[np.int64]:
+    import cupy
+
+    counts = cupy.zeros(bins, np.int64)
+    binning = (value_type(array.dtype).type(low), scale, float(bin_width), bins)
+    _launch("histogram", array, joined(forwards(array.buffer)), (_blocks(array),), *binning, counts)
+    return np.asarray(counts.get())
+
+
+def heat_map(
+    array: DeviceDense, low: float, scale: float, cell: tuple[int, int], grid: tuple[int, int]
+) -> NDArray[np.float64]:
+    import cupy
+
+    buffer = array.buffer
+    if turned := abs(buffer.strides[0]) < abs(buffer.strides[1]):
+        buffer = buffer._replace(shape=buffer.shape[::-1], strides=buffer.strides[::-1])
+        cell, grid = cell[::-1], grid[::-1]
+    cells = cupy.empty((*grid, 3), np.float64)
+    _launch("heat_map", array, buffer, grid[::-1], value_type(array.dtype).type(low), scale, *cell, cells)
+    on_host = np.asarray(cells.get())
+    return on_host.swapaxes(0, 1) if turned else on_host

@@ -1,0 +1,102 @@
+"""Statistics and pictures of a dense array, reduced where the array is."""
+
+from math import ceil
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpu_magics.arrays.reading.dense import Dense, DeviceDense
+from gpu_magics.arrays.reading.transfer import context_of
+from gpu_magics.arrays.statistics import device_reductions, host_reductions
+from gpu_magics.arrays.statistics.summary import Moments, Summary, difference, scale_for
+from gpu_magics.errors import BadType
+
+BINS = 64  # at most MAX_BINS of reductions.cu
+HEAT_MAP_CELLS = (128, 192)
+
+
+class Histogram(NamedTuple):
+    """Bin k holds the finite values from edges[k] up to edges[k + 1]. A float's last bin holds both ends."""
+
+    edges: list[float]
+    counts: list[int]
+
+
+class HeatMap(NamedTuple):
+    """Each cell stands for a block of `cell` elements, or fewer at the far edges."""
+
+    cell: tuple[int, int]
+    shades: NDArray[np.float64]  # the block's mean of finite values, as 0 to 1 between `low` and `high`
+    low: float
+    high: float
+    has_nan: NDArray[np.bool_]
+    has_inf: NDArray[np.bool_]
+
+
+def is_numeric(array: Dense) -> bool:
+    return array.dtype.kind in "biufc"
+
+
+def _reduce(name: str, array: Dense, *arguments: object) -> Any:
+    """Call the function that both kinds of reduction have under `name`."""
+    if isinstance(array, DeviceDense) and array.size and device_reductions.can_read(array.buffer):
+        try:
+            with context_of(array.buffer):
+                return getattr(device_reductions, name)(array, *arguments)
+        except Exception as error:
+            if not device_reductions.is_out_of_memory(error):  # the host's way needs no device memory at all
+                raise
+    return getattr(host_reductions, name)(array, *arguments)
+
+
+def summarise(array: Dense, more_zeros: int = 0) -> Summary:
+    """One pass, or two for doubles beyond 1e120 or 1e-120. Complex numbers count by their magnitudes."""
+    if not is_numeric(array):
+        raise BadType(f"only numbers have statistics, and this array holds {array.dtype}")
+    moments: Moments = _reduce("moments", array, 1.0)
+    if (scale := scale_for(moments.min, moments.max)) != 1:
+        moments = _reduce("moments", array, scale)
+    zero = 0.0 if array.dtype.kind in "fc" else 0
+    zeros = Moments(finite=more_zeros, zeros=more_zeros, origin=zero, min=zero, max=zero)
+    return Summary.of(array.size + more_zeros, zeros.merged(moments, scale), scale)
+
+
+def first_bad(array: Dense, *, nan: bool = True, inf: bool = False) -> tuple[int, ...] | None:
+    """The index of the first NaN or infinity in C order."""
+    flat = _reduce("find_first", array, nan, inf) if array.dtype.kind in "fc" else array.size
+    return tuple(map(int, np.unravel_index(flat, array.shape))) if flat < array.size else None
+
+
+def histogram(array: Dense, summary: Summary) -> Histogram | None:
+    low, high = summary.min, summary.max
+    if low is None or high is None:
+        return None
+    scale = scale_for(low, high)
+    span = difference(high, low, scale)
+    if isinstance(low, int):  # whole bins, or some would hold more integers than others
+        width: float = (high - low) // BINS + 1
+        bins = int((high - low) // width) + 1
+        edges: list[float] = [low + k * width for k in range(bins + 1)]
+    else:
+        bins = BINS if span else 1
+        width = span / BINS or 1.0
+        edges = [*((low * scale + k * width) / scale for k in range(bins)), high]
+    return Histogram(edges, _reduce("histogram", array, low, scale, float(width), bins).tolist())
+
+
+def heat_map(array: Dense, summary: Summary) -> HeatMap:
+    """Of a 2-D array that is not empty, and whose values `summary` covers."""
+    rows, columns = array.shape
+    cell = (ceil(rows / HEAT_MAP_CELLS[0]), ceil(columns / HEAT_MAP_CELLS[1]))
+    grid = (ceil(rows / cell[0]), ceil(columns / cell[1]))
+    origin = summary.min or 0
+    scale = scale_for(origin, summary.max or 0)
+    sums, finite, nan = np.moveaxis(_reduce("heat_map", array, origin, scale, cell, grid), -1, 0)
+    lengths = [np.diff([*range(0, n, size), n]) for n, size in zip(array.shape, cell, strict=True)]
+    means = sums / np.maximum(finite, 1)
+    known = means[finite > 0]
+    low, high = (float(known.min()), float(known.max())) if known.size else (0.0, 0.0)
+    shades = (means - low) / (high - low) if high > low else np.full(grid, 0.5)
+    ends = [(origin * scale + end) / scale for end in (low, high)]
+    return HeatMap(cell, shades.clip(0, 1), ends[0], ends[1], nan > 0, finite + nan < np.outer(*lengths))

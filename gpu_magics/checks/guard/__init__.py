@@ -1,0 +1,1 @@
+"""Guard bytes around arrays, which show an overrun."""

@@ -1,0 +1,1 @@
+"""Checking after each line, to find the line that caused a fault."""

@@ -1,0 +1,1 @@
+"""Checking a status, or the errors that are pending on the devices."""

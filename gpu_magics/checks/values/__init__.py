@@ -1,0 +1,1 @@
+"""Finding NaN and infinity."""

@@ -1,0 +1,1 @@
+"""Working with a CUDA C++ library: vectors, pointers, records, C types and the header."""

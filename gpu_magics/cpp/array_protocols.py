@@ -1,0 +1,115 @@
+"""What `DeviceVec` and the views of C++ memory share: the protocols by which other libraries take them."""
+
+import ctypes
+from math import prod
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpu_magics.arrays.frames.convert import to_numpy
+from gpu_magics.arrays.reading.transfer import context_of
+from gpu_magics.cuda.presence import needs_extra, require_cuda
+from gpu_magics.errors import BadType, BadValue, Unavailable
+from gpu_magics.libraries.base import DeviceBuffer
+from gpu_magics.libraries.layout import value_dtype
+from gpu_magics.libraries.own_library import OwnArray
+
+_DLPACK_CUDA = 2
+
+
+class Exported(OwnArray):
+    _layout: DeviceBuffer
+
+    def _buffer(self) -> DeviceBuffer:
+        return self._layout
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._layout.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return value_dtype(self._layout)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self._layout.dtype.itemsize
+
+    @property
+    def ptr(self) -> int:
+        """The device address of the first element."""
+        return self._layout.address
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise BadType("a single element has no length")
+        return self.shape[0]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        """Otherwise NumPy and Matplotlib would take it for one Python object, or read it by the element."""
+        if copy is False:
+            raise BadValue("NumPy cannot have device memory without a copy")
+        return np.asarray(to_numpy(self), dtype)
+
+    @property
+    def _as_parameter_(self) -> Any:
+        # A typed pointer passes for both POINTER(c_float) and c_void_p in a function's argtypes.
+        buffer = self._buffer()
+        if buffer.dtype.kind not in "biuf" or buffer.dtype == np.float16:
+            return ctypes.c_void_p(buffer.address)
+        return ctypes.cast(buffer.address, ctypes.POINTER(np.ctypeslib.as_ctypes_type(buffer.dtype)))
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if self._layout.values is not None:
+            raise AttributeError("the CUDA array interface has no name for bfloat16")
+        return _interface(self._buffer())
+
+    def __dlpack__(self, **options: Any) -> Any:
+        if self._layout.values is not None or self.dtype.kind not in "biufc":
+            raise BufferError("only numbers of NumPy's own types go through DLPack; use to_numpy()")
+        buffer = self._buffer()
+        with context_of(buffer):
+            return as_cupy(buffer).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CUDA, self._layout.device
+
+    def _summary(self) -> str:
+        dtype, device = self._facts().dtype, self._layout.device
+        return f"shape={self.shape}, dtype={dtype}, device={device}, ptr={self.ptr:#x}"
+
+
+def _interface(buffer: DeviceBuffer) -> dict[str, Any]:
+    empty = not prod(buffer.shape)  # CuPy would count bytes from the strides, and refuse the null pointer
+    described = {"descr": buffer.dtype.descr} if buffer.dtype.names else {}
+    return {
+        "version": 3,
+        "shape": buffer.shape,
+        "strides": None if empty else buffer.strides,
+        "typestr": buffer.dtype.str,
+        "data": (0 if empty else buffer.address, False),
+        **described,
+    }
+
+
+def import_cupy(feature: str) -> Any:
+    require_cuda(feature)
+    try:
+        import cupy
+    except ModuleNotFoundError:
+        raise Unavailable(f"{feature} {needs_extra()}.") from None
+    return cupy
+
+
+def as_cupy(buffer: DeviceBuffer) -> Any:
+    """A view that keeps the buffer's owner alive. Its device must be the current one."""
+    exporter = SimpleNamespace(__cuda_array_interface__=_interface(buffer), owner=buffer.owner)
+    return import_cupy("Sharing this array").asarray(exporter)

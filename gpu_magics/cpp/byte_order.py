@@ -1,0 +1,57 @@
+"""Reversing the bytes of each value."""
+
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpu_magics.arrays.frames.convert import to_numpy
+from gpu_magics.arrays.reading.dense import DeviceDense, as_dense
+from gpu_magics.arrays.reading.transfer import context_of
+from gpu_magics.cpp.array_protocols import as_cupy, import_cupy
+from gpu_magics.cpp.device_vec import DeviceVec
+from gpu_magics.errors import BadType
+
+
+def swap_endian(x: Any) -> Any:
+    """A copy with the bytes of each value reversed, and of each part of a complex or structured one.
+
+    A device array is swapped on its device. CuPy's, PyTorch's and JAX's give their own kind, a `DeviceVec`
+    and a structured array give a `DeviceVec`, and any other gives a CuPy array. A host array gives NumPy's.
+    """
+    if isinstance(x, np.ndarray | np.generic):
+        return x.byteswap()
+    if isinstance(x, int | float | complex | list | tuple):
+        raise BadType(f"a Python {type(x).__name__} has no fixed width; give it one, as in numpy.uint32(x)")
+    dense = as_dense(x)
+    if not isinstance(dense, DeviceDense):
+        values = to_numpy(x)
+        if getattr(getattr(x, "dtype", None), "itemsize", values.itemsize) != values.itemsize:
+            raise BadType(f"NumPy has no {x.dtype}; view the array as integers of the same width first")
+        return values.byteswap()
+
+    cupy, buffer = import_cupy("swap_endian on a device"), dense.buffer
+    dtype = buffer.dtype
+    as_bytes = buffer._replace(
+        shape=(*buffer.shape, dtype.itemsize), strides=(*buffer.strides, 1), dtype=np.dtype(np.uint8)
+    )
+    with context_of(buffer):
+        swapped = cupy.ascontiguousarray(as_cupy(as_bytes).take(cupy.asarray(swapped_order(dtype)), axis=-1))
+        if isinstance(x, DeviceVec) or dtype.names:
+            vector = DeviceVec.empty(swapped.size // dtype.itemsize, dtype)
+            vector._layout.owner[...] = swapped.ravel()  # type: ignore[index]
+            return vector
+        swapped = swapped.reshape(-1).view(dtype).reshape(buffer.shape)
+        if (torch := sys.modules.get("torch")) and isinstance(x, torch.Tensor):
+            return torch.from_dlpack(swapped).view(x.dtype)
+        if (jax := sys.modules.get("jax")) and isinstance(x, jax.Array):
+            return jax.numpy.from_dlpack(swapped).view(x.dtype)
+        return swapped.view(x.dtype) if isinstance(x, cupy.ndarray) else swapped
+
+
+def swapped_order(dtype: np.dtype[Any]) -> NDArray[np.uint32]:
+    """Where each byte of a swapped element comes from. NumPy swaps the bytes' numbers, a digit at a time."""
+    digits = np.arange(dtype.itemsize, dtype=np.uint32).view(np.uint8).reshape(-1, 4).T.copy()
+    digits.view(dtype).byteswap(inplace=True)
+    return digits.T.copy().view(np.uint32).ravel()

@@ -1,0 +1,153 @@
+"""A vector that owns device memory."""
+
+from functools import cache
+from typing import Any, Self, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpu_magics.arrays.frames.convert import to_numpy
+from gpu_magics.arrays.reading.transfer import context_of, settle
+from gpu_magics.cpp.addresses import address_of, shape_of
+from gpu_magics.cpp.array_protocols import Exported, import_cupy
+from gpu_magics.cpp.c_types import dtype_of
+from gpu_magics.cpp.elements import host_elements
+from gpu_magics.cpp.pinned import pinned_array
+from gpu_magics.cuda.driver import contexts, queued_copies, waits
+from gpu_magics.errors import BadType, BadValue
+from gpu_magics.libraries import library_of
+from gpu_magics.libraries.base import ArrayFacts, DeviceBuffer
+from gpu_magics.sync import gate
+
+
+class DeviceVec(Exported):
+    """A 1-D vector on the current device, with a copy of `data` (any array, or a list) in C order.
+
+    `dtype` is as for `from_pointer`. Pass the vector itself to a `cupy.RawKernel` or a ctypes function, or to
+    anything that takes `__cuda_array_interface__` or DLPack. As in C++, pointers and views go stale when it
+    is freed or grows.
+    """
+
+    def __new__(cls, *arguments: object, **options: object) -> Self:
+        # Before __init__, so that without a GPU nothing is converted in vain.
+        kind: Any = _as_kernel_argument(cast(type, cls))
+        vector: Self = import_cupy("DeviceVec").cuda.MemoryPointer.__new__(kind)
+        return vector
+
+    def __init__(self, data: Any, dtype: Any = None) -> None:
+        values = host_elements(data, None if dtype is None else dtype_of(dtype))
+        self._allocate(values.size, values.dtype)
+        self.upload(values)
+
+    @classmethod
+    def empty(cls, size: int, dtype: Any) -> Self:
+        """`size` uninitialised elements."""
+        (size,), dtype = shape_of([size]), dtype_of(dtype)
+        vector = cls.__new__(cls)
+        vector._allocate(size, dtype)
+        return vector
+
+    def copy(self) -> Self:
+        """An independent vector on the same device. Waits for the work that is queued."""
+        settle()
+        with context_of(self._layout):
+            twin = self.empty(self.size, self.dtype)
+        self._copy_bytes(twin.ptr, self.ptr, self.nbytes)
+        return twin
+
+    def upload(self, host: Any, stream: Any = None) -> None:
+        """Copy `host` to the start of the vector, which grows if it must and never shrinks.
+
+        With a `stream` (CuPy's, PyTorch's or a handle) the copy is only queued: leave `host` as it is until
+        the stream has finished. Without one it waits for queued work, and then for the copy.
+        """
+        values, handle = host_elements(host, self.dtype), _handle(stream)
+        if handle is None:
+            settle()
+        if values.size > self.size:
+            self._resize(values.size)
+        self._copy_bytes(self.ptr, values.ctypes.data, values.nbytes, handle, values)
+
+    def download(self, out: NDArray[Any] | None = None, stream: Any = None) -> NDArray[Any]:
+        """Copy the vector to the start of `out`, or into a new array, and return that array.
+
+        With a `stream` the copy is only queued, and a new array is pinned. Read it once the stream is done.
+        """
+        handle = _handle(stream)
+        if out is None and handle is None:
+            return to_numpy(self)
+        if out is None:
+            out = pinned_array(self.size, self.dtype)
+        if not isinstance(out, np.ndarray) or out.dtype != self.dtype:
+            raise BadType(f"out must be a NumPy array of {self.dtype}")
+        if out.size < self.size or not (out.flags.c_contiguous and out.flags.writeable):
+            raise BadValue(f"out must be contiguous and writable, with room for {self.size:,} elements")
+        if handle is None:
+            settle()
+        self._copy_bytes(out.ctypes.data, self.ptr, self.nbytes, handle, out)
+        return out
+
+    def free(self) -> None:
+        """Wait for queued work, as cudaFree does, and return the memory to CuPy's pool. The size is 0."""
+        self._resize(0)
+
+    def __repr__(self) -> str:
+        return f"DeviceVec({self._summary()})"
+
+    def __reduce__(self) -> tuple[type, tuple[NDArray[Any]]]:
+        return DeviceVec, (self.download(),)
+
+    def _facts(self) -> ArrayFacts:
+        block = self._layout.owner
+        cupy_library = library_of(type(block))
+        assert cupy_library is not None
+        return ArrayFacts(self.shape, str(self.dtype), cupy_library.facts(block).allocations)
+
+    def _allocate(self, size: int, dtype: np.dtype[Any]) -> None:
+        cupy = import_cupy("DeviceVec")
+        block = cupy.empty(size * dtype.itemsize, np.uint8)  # bytes, since CuPy lacks most structured types
+        self._layout = DeviceBuffer(block.data.ptr, (size,), (dtype.itemsize,), dtype, block.device.id, block)
+        cupy.cuda.MemoryPointer.__init__(self, block.data.mem, block.data.ptr - block.data.mem.ptr)
+
+    def _resize(self, size: int) -> None:
+        """The contents are lost."""
+        if gate.wait_for(contexts.contexts_in_use()):
+            queued_copies.forget_finished_copies()
+        with context_of(self._layout):
+            self._allocate(size, self.dtype)
+
+    def _copy_bytes(
+        self, target: int, source: int, nbytes: int, stream: int | None = None, host: object = None
+    ) -> None:
+        if not nbytes:
+            return
+        with context_of(self._layout):
+            if not (gate.capturing(contexts.contexts_in_use()) or waits.stream_is_capturing(stream or 0)):
+                queued_copies.forget_finished_copies()
+            if stream is None:
+                queued_copies.copy_now(target, source, nbytes)
+            else:
+                queued_copies.queue_copy(target, source, nbytes, stream, (self._layout.owner, host))
+
+
+@cache
+def _as_kernel_argument(kind: type) -> type:
+    """RawKernel takes only CuPy's own types, and deriving from one up front would need CuPy at import."""
+    pointer = import_cupy("DeviceVec").cuda.MemoryPointer
+    if issubclass(kind, pointer):
+        return kind
+    # A pointer's arithmetic is in bytes, and `vector += 1` would move it.
+    no_arithmetic = dict.fromkeys(
+        ("__add__", "__radd__", "__iadd__", "__sub__", "__isub__"), _not_implemented
+    )
+    return type(kind.__name__, (kind, pointer), {"__module__": kind.__module__, **no_arithmetic})
+
+
+def _not_implemented(vector: object, other: object) -> object:
+    return NotImplemented
+
+
+def _handle(stream: Any) -> int | None:
+    if hasattr(stream, "__cuda_stream__"):
+        return int(stream.__cuda_stream__()[1])
+    return None if stream is None else address_of(getattr(stream, "cuda_stream", stream), "a stream's handle")

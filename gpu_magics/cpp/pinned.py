@@ -1,0 +1,30 @@
+"""Page-locked host arrays."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpu_magics.cpp.addresses import shape_of
+from gpu_magics.cpp.array_protocols import import_cupy
+from gpu_magics.cpp.c_types import dtype_of
+from gpu_magics.errors import BadValue
+from gpu_magics.host.host_memory import require_room
+
+
+def pinned_array(shape: Any, dtype: Any, *, flags: int = 0) -> NDArray[Any]:
+    """An uninitialised NumPy array in page-locked memory, which copies on a stream need in order to overlap.
+
+    `flags` is cudaHostAlloc's, a sum of 1 (portable), 2 (mapped) and 4 (write-combined). The memory is freed
+    with the last view of the array.
+    """
+    shape, dtype = shape_of(shape), dtype_of(dtype)
+    if flags not in range(8):
+        raise BadValue(f"flags is a sum of 1 (portable), 2 (mapped) and 4 (write-combined), not {flags!r}")
+    nbytes = prod(shape) * dtype.itemsize
+    require_room(nbytes, "this pinned array")
+    cuda = import_cupy("pinned_array").cuda
+    if not nbytes:
+        return np.empty(shape, dtype)
+    return np.ndarray(shape, dtype, cuda.PinnedMemoryPointer(cuda.PinnedMemory(nbytes, flags), 0))

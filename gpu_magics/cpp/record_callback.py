@@ -1,0 +1,132 @@
+"""The Python end of GPU_MAGICS_RECORD."""
+
+import ctypes
+import re
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from gpu_magics.arrays.frames.convert import to_numpy
+from gpu_magics.cpp.addresses import read_host
+from gpu_magics.cpp.pointer_views import from_pointer, layout_of
+from gpu_magics.cuda.driver.calls import bindings_installed
+from gpu_magics.cuda.driver.pointers import region_at
+from gpu_magics.cuda.presence import needs_extra
+from gpu_magics.errors import BadType, BadValue, Refusal
+from gpu_magics.host.host_memory import require_room
+
+_TEXT, _SIZE = ctypes.c_char_p, ctypes.c_size_t
+_RECEIVER = ctypes.CFUNCTYPE(None, _TEXT, ctypes.c_void_p, _SIZE, _SIZE, _TEXT, _TEXT, ctypes.c_int)
+# GCC and Clang write "[with T = float]" and "[T = float]"; MSVC writes "type_signature<float>(void)".
+_TYPE_IN_SIGNATURE = re.compile(r"(?:T = |type_signature<(?:struct |class |enum )?)(.+?) ?(?:\]|>\(void\))$")
+_attaching = threading.Lock()
+
+
+class _Sent(NamedTuple):
+    label: bytes
+    address: int | None
+    length: int
+    element_size: int
+    type_signature: bytes
+    file: bytes
+    line: int
+
+
+class _Outlet:
+    """One library's receiver. It is never freed, since a C++ thread may be about to call it."""
+
+    def __init__(self, attach_address: int) -> None:
+        self._attach = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(attach_address)
+        self._receiver = _RECEIVER(self._receive)
+        self._listeners: dict[object, Callable[[_Sent], None]] = {}
+
+    def _receive(self, *arguments: Any) -> None:
+        for listener in list(self._listeners.values()):
+            listener(_Sent(*arguments))
+
+    @contextmanager
+    def feeding(self, owner: object, listener: Callable[[_Sent], None]) -> Iterator[None]:
+        with _attaching:
+            if owner in self._listeners:
+                raise BadValue("this recorder is already attached to this library")
+            self._listeners[owner] = listener
+            self._attach(self._receiver)
+        try:
+            yield
+        finally:
+            with _attaching:
+                del self._listeners[owner]
+                if not self._listeners:
+                    self._attach(None)
+
+
+_outlet = cache(_Outlet)
+
+
+@contextmanager
+def attached(
+    library: Any, types: Mapping[str, Any], keep: Callable[[NDArray[Any], str], None]
+) -> Iterator[None]:
+    """Give `keep` each vector that the library records. The first failure is raised when the block ends."""
+    if not isinstance(library, ctypes.CDLL):
+        raise BadType(f"attach takes a ctypes.CDLL, not {type(library).__name__}: pass ctypes.CDLL(its path)")
+    if not hasattr(library, "gpu_magics_attach_v1"):
+        raise BadValue(
+            f'{library._name} was not built with #include "gpu_magics.h", or was loaded before that'
+        )
+    for dtype in types.values():
+        layout_of(0, 0, dtype)
+    failures: list[BaseException] = []
+
+    def listen(sent: _Sent) -> None:
+        label = sent.label.decode(errors="replace")
+        try:
+            keep(_values(sent, types), label)
+        except BaseException as error:  # it cannot pass through the C++ frames above us
+            if not failures:
+                place = f"GPU_MAGICS_RECORD of {label!r} ({sent.file.decode(errors='replace')}:{sent.line})"
+                if isinstance(error, Refusal):
+                    error.args = (f"{place}: {error}",)
+                else:
+                    error.add_note(f"Noticed at {place}.")
+                failures.append(error)
+
+    with _outlet(ctypes.cast(library.gpu_magics_attach_v1, ctypes.c_void_p).value).feeding(keep, listen):
+        yield
+    if failures:
+        raise failures.pop()
+
+
+def element_name(type_signature: str) -> str:
+    found = _TYPE_IN_SIGNATURE.search(type_signature)
+    return found[1] if found else type_signature
+
+
+def _values(sent: _Sent, types: Mapping[str, Any]) -> NDArray[Any]:
+    name = element_name(sent.type_signature.decode(errors="replace"))
+    dtype = types.get(name, name)
+    try:
+        layout = layout_of(0, sent.length, dtype)
+    except BadType:
+        raise BadType(
+            f"its elements are {name}: pass types={{{name!r}: a ctypes.Structure}} to attach"
+        ) from None
+    if layout.dtype.itemsize != sent.element_size:
+        raise BadType(
+            f"{name} has {sent.element_size} bytes in C++, and {layout.dtype.itemsize} as given here"
+        )
+    address, nbytes = sent.address or 0, sent.length * sent.element_size
+    if nbytes and region_at(address):
+        return to_numpy(from_pointer(address, sent.length, dtype))
+    require_room(nbytes)
+    if (raw := read_host(address, nbytes)) is None:
+        cause = "" if bindings_installed() else f"; device memory {needs_extra()}"
+        raise BadValue(
+            f"{nbytes:,} bytes from {address:#x} cannot be read: it was freed, or never allocated{cause}"
+        )
+    stored: NDArray[Any] = raw.view(layout.dtype)
+    return stored if layout.values is None else layout.values[stored]

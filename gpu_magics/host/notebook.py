@@ -1,0 +1,126 @@
+"""What the package may know of a notebook. The default is a plain script; magics/ supplies IPython's."""
+
+import linecache
+import site
+import sys
+import sysconfig
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from types import FrameType
+from typing import Generic, Literal, NamedTuple, TypeVar
+
+Event = TypeVar("Event")
+FrontEnd = Literal["unknown", "terminal", "batch", "page"]  # batch: nbconvert, papermill
+MimeBundle = dict[str, object]
+
+
+class Place(NamedTuple):
+    """A line of the user's code. `cell` is its number in In[...], where it has one."""
+
+    file: str
+    line: int
+    cell: int | None
+    source: str
+
+    def __str__(self) -> str:
+        return f"{self.file if self.cell is None else f'In[{self.cell}]'}, line {self.line}"
+
+
+class CellRun(NamedTuple):
+    """A cell that starts or ends. Do not keep one: `error` holds the failed cell's locals."""
+
+    number: int
+    source: str
+    error: BaseException | None = None
+
+
+class HiddenRoot(NamedTuple):
+    """A value that the notebook keeps alive, though the user gave it no name."""
+
+    name: str
+    value: object
+    kind: Literal["output", "error", "view"]
+
+
+class Signal(Generic[Event]):
+    """Calls its listeners in the order in which they subscribed."""
+
+    def __init__(self) -> None:
+        self._listeners: dict[object, Callable[[Event], None]] = {}
+
+    def subscribe(self, listener: Callable[[Event], None]) -> Callable[[], object]:
+        """Return the function that ends the subscription."""
+        token = object()
+        self._listeners[token] = listener
+        return lambda: self._listeners.pop(token, None)
+
+    def emit(self, event: Event) -> None:
+        for listener in list(self._listeners.values()):
+            listener(event)
+
+
+class Notebook:
+    """A plain script: it has no cells and hides nothing."""
+
+    def __init__(self) -> None:
+        self.cell_started: Signal[CellRun] = Signal()
+        self.cell_ended: Signal[CellRun] = Signal()
+        self.closing: Signal[None] = Signal()
+        self.running: CellRun | None = None
+
+    def namespace(self) -> Mapping[str, object]:
+        """The variables that the user assigned."""
+        return {name: value for name, value in vars(sys.modules["__main__"]).items() if name[:2] != "__"}
+
+    def hidden_roots(self) -> Sequence[HiddenRoot]:
+        return ()
+
+    def drop(self, roots: Sequence[HiddenRoot]) -> None:
+        """Let go of these hidden roots."""
+
+    def front_end(self) -> FrontEnd:
+        return "unknown"
+
+    def show(self, bundle: MimeBundle) -> Callable[[MimeBundle], None]:
+        """Display `bundle`, and return the function that replaces it where it stands."""
+        print(bundle["text/plain"])
+        return lambda replacement: None
+
+    def is_user_code(self, file: str) -> bool:
+        if file == "<string>":  # `python -c`, but also what dataclasses and the like generate
+            return sys.argv[:1] == ["-c"]
+        if file.startswith("<"):
+            return file.startswith(("<stdin", "<python-input", "<ipython-input"))
+        return not file.startswith(_installed_folders())
+
+    def cell_number(self, file: str) -> int | None:
+        return None
+
+    def place(self, file: str, line: int) -> Place:
+        return Place(file, line, self.cell_number(file), linecache.getline(file, line).rstrip())
+
+    def user_frame(self, frame: FrameType | None) -> FrameType | None:
+        """The innermost frame of the user's code, from `frame` outwards."""
+        while frame is not None and not self.is_user_code(frame.f_code.co_filename):
+            frame = frame.f_back
+        return frame
+
+
+@cache
+def _installed_folders() -> tuple[str, ...]:
+    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    return tuple(str(Path(folder, "_"))[:-1] for folder in [*folders, str(Path(__file__).parents[1])])
+
+
+_script = _current = Notebook()
+
+
+def current() -> Notebook:
+    return _current
+
+
+def use(notebook: Notebook | None) -> None:
+    """Make `notebook` the current one; None goes back to the plain script."""
+    global _current
+    _current = notebook or _script

@@ -1,0 +1,41 @@
+"""What runs on a Dask worker. The work is on a thread, so that the worker's event loop carries on."""
+
+import asyncio
+import os
+import socket
+from typing import Any, NamedTuple
+
+from gpu_magics.cuda import devices, nvml
+from gpu_magics.memory.ledger.ledger import DeviceLedger, read_ledgers
+
+
+class WorkerReading(NamedTuple):
+    name: str
+    host: str
+    pid: int
+    ledgers: list[DeviceLedger]  # numbered as nvidia-smi does: each worker has CUDA numbers of its own
+    utilisation: dict[str, float | None]  # by UUID
+
+
+async def read(dask_worker: Any) -> WorkerReading:
+    return await asyncio.to_thread(_read, str(dask_worker.name))
+
+
+def _read(name: str) -> WorkerReading:
+    ledgers = read_ledgers()
+    gpus = {device.uuid: device.gpu for device in devices.visible() if device.gpu}
+    return WorkerReading(
+        name,
+        socket.gethostname(),
+        os.getpid(),
+        [each._replace(device=gpus[each.uuid].smi_index) if each.uuid in gpus else each for each in ledgers],
+        {uuid: nvml.utilisation(gpu) for uuid, gpu in gpus.items()},
+    )
+
+
+async def release(dask_worker: Any) -> int:
+    """On the threads that run tasks: with one of them, as dask-cuda has, never in the middle of a task."""
+    from gpu_magics.memory.report.release import release_memory
+
+    done = await asyncio.get_running_loop().run_in_executor(dask_worker.executor, release_memory)
+    return done.freed

@@ -1,0 +1,1 @@
+"""Each device's memory, split among its owners."""

@@ -1,0 +1,137 @@
+"""Each device's used memory, split among its owners so that the parts add up exactly."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import psutil
+
+from gpu_magics import libraries
+from gpu_magics.cuda import devices, nvml, presence
+from gpu_magics.cuda.driver import calls
+from gpu_magics.cuda.driver.contexts import Context, contexts_in_use
+from gpu_magics.libraries.base import Pool
+from gpu_magics.memory.ledger.processes import Process, Shares, shares
+from gpu_magics.memory.ledger.state import Capacity, capacity, host_state
+
+IN_USE = "in use"
+CACHED = "cached"
+PREALLOCATED = "preallocated"
+POOL = "in use or cached"
+PLANS = "FFT plans"
+CONTEXT = "context and foreign"
+OTHER_PROCESS = "other process"
+UNATTRIBUTED = "unattributed"
+OVERCOUNT = "not resident"  # negative: counted above, but not by the driver
+
+THIS_PROCESS = "this process"
+
+
+class Entry(NamedTuple):
+    owner: str
+    kind: str
+    bytes: int
+
+
+class DeviceLedger(NamedTuple):
+    """`entries` add up to `used`, where that is known. With no GPU, `device` is None: the host."""
+
+    device: int | None
+    name: str
+    uuid: str
+    total: int | None
+    used: int | None
+    free: int | None
+    driver_reserved: int | None
+    process: int | None
+    entries: tuple[Entry, ...] = ()
+    pools: tuple[Pool, ...] = ()
+    processes: tuple[Process, ...] = ()  # the others, also those whose bytes are unknown
+    notes: tuple[str, ...] = ()
+    identified: bool = True  # otherwise this process may be among `processes`
+
+
+def read_ledgers(device: int | None = None, *, describe: bool = True) -> list[DeviceLedger]:
+    """Every visible device's ledger, or one's, on any thread. `describe` looks other processes up."""
+    chosen = devices.visible() if device is None else [devices.device(device)]
+    return _read(chosen, contexts_in_use(), describe) if chosen else [_host_ledger()]
+
+
+def read_own_ledgers() -> list[DeviceLedger]:
+    """The cheapest reading: of the devices in use, or else the first."""
+    chosen, contexts = devices.visible(), contexts_in_use()
+    if calls.bindings_installed():
+        in_use = {context.device for context in contexts} or {0}
+        chosen = [each for each in chosen if each.number in in_use]
+    return _read(chosen, contexts, describe=False)
+
+
+def _read(
+    chosen: Sequence[devices.Device], contexts: Sequence[Context], describe: bool
+) -> list[DeviceLedger]:
+    all_pools = [pool for library in libraries.imported() for pool in library.pools(contexts)]
+    ledgers = []
+    for each in chosen:
+        pools = [pool for pool in all_pools if pool.device == each.number]
+        has_context = bool(pools) or any(context.device == each.number for context in contexts)
+        known = has_context or calls.bindings_installed()
+        listed = nvml.processes(each.gpu)
+        processes = shares(listed, has_context=has_context if known else None, describe=describe)
+        ledgers.append(account(each, capacity(each), processes, pools))
+    return ledgers
+
+
+def account(
+    device: devices.Device, capacity: Capacity, processes: Shares, pools: Sequence[Pool]
+) -> DeviceLedger:
+    entries = [entry for pool in pools for entry in _pool_entries(pool)]
+    if processes.ours is not None:
+        entries.append(_remainder(processes.ours, entries, THIS_PROCESS, CONTEXT))
+        # Unless we know which of the listed processes we are, their rows would count our pools twice.
+        entries += [Entry(str(other), OTHER_PROCESS, other.bytes or 0) for other in processes.others]
+    used = None if capacity.total is None or capacity.free is None else capacity.total - capacity.free
+    if used is not None:
+        all_known = processes.ours is not None and all(other.bytes is not None for other in processes.others)
+        rest = "driver and unlisted processes" if all_known else "contexts, other processes and driver"
+        entries.append(
+            _remainder(used, entries, "host and driver" if capacity.shared else rest, UNATTRIBUTED)
+        )
+    return DeviceLedger(
+        device.number,
+        f"{device.name} (shared memory)" if capacity.shared else device.name,
+        device.uuid,
+        capacity.total,
+        used,
+        capacity.free,
+        capacity.driver_reserved,
+        processes.ours,
+        tuple(entry for entry in entries if entry.bytes),
+        tuple(pools),
+        processes.others,
+        tuple(filter(None, (capacity.note, processes.why_unknown))),
+        processes.identified,
+    )
+
+
+def _pool_entries(pool: Pool) -> list[Entry]:
+    return [
+        Entry(pool.name, IN_USE if pool.split_known else POOL, pool.in_use - pool.plans),
+        Entry(pool.name, PLANS, pool.plans),
+        Entry(pool.name, PREALLOCATED if pool.preallocation_setting else CACHED, pool.cached),
+    ]
+
+
+def _remainder(whole: int, entries: Iterable[Entry], owner: str, kind: str) -> Entry:
+    rest = whole - sum(entry.bytes for entry in entries)
+    return Entry(owner, kind if rest >= 0 else OVERCOUNT, rest)
+
+
+def resident_bytes() -> int:
+    return int(psutil.Process().memory_info().rss)
+
+
+def _host_ledger() -> DeviceLedger:
+    free, total = host_state()
+    ours = Entry(THIS_PROCESS, IN_USE, resident_bytes())
+    entries = (ours, _remainder(total - free, [ours], "other processes and the system", UNATTRIBUTED))
+    note = f"{presence.why_no_gpu()} These figures are the host's."
+    return DeviceLedger(None, "host", "", total, total - free, free, None, ours.bytes, entries, notes=(note,))

@@ -1,0 +1,42 @@
+"""The largest variables, found quickly enough to look after every cell."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gpu_magics.display.units import counted
+from gpu_magics.memory.report.holdings import Group, groups_of, holdings_of
+from gpu_magics.memory.report.memory_report import hidden_roots
+from gpu_magics.variables.search import collector_paused, find_arrays
+
+MOST_VARIABLES = 6
+SEARCH_SECONDS = 0.05
+
+
+class Variable(NamedTuple):
+    name: str
+    bytes: int
+    detail: str
+
+
+class Variables(NamedTuple):
+    largest: tuple[Variable, ...] = ()
+    complete: bool = True
+
+
+def largest_variables(devices: Sequence[int | None]) -> Variables:
+    hidden = hidden_roots()
+    with collector_paused():
+        search = find_arrays(None, hidden, SEARCH_SECONDS)
+        groups = groups_of(holdings_of(search, hidden, devices))[:MOST_VARIABLES]
+    return Variables(tuple(_variable(each, len(devices) > 1) for each in groups), search.complete)
+
+
+def _variable(group: Group, several_devices: bool) -> Variable:
+    first, count = group.members[0], len(group.members)
+    details = (
+        group.root.hidden and "hidden",
+        several_devices and f"GPU {group.device}",
+        f"{first.dtype} {first.shape}" if count == 1 else counted(count, "array"),
+    )
+    name = first.name if count == 1 else group.root.name
+    return Variable(name, group.bytes, ", ".join(detail for detail in details if detail))

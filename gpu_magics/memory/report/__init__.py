@@ -1,0 +1,1 @@
+"""Which variables hold the memory, and how to get it back."""

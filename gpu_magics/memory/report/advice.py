@@ -1,0 +1,111 @@
+"""What would give memory back, in sentences that end in the command to type."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from gpu_magics.display.units import listing, size
+from gpu_magics.libraries.base import Pool
+from gpu_magics.memory.ledger.ledger import DeviceLedger
+from gpu_magics.memory.report.holdings import Holder, Holding, holders_of, total_bytes
+
+_WORTH_SAYING = 64 * 2**20
+_MOST_DELETED = 6
+
+
+def release_command(holders: Iterable[Holder]) -> str:
+    """The mildest release that makes the hidden ones among `holders` let go."""
+    choices = {"errors" if holder.kind == "error" else "outputs" for holder in holders if holder.hidden}
+    return f"`%gpumem --release{' all' if len(choices) > 1 else ''.join(f' {each}' for each in choices)}`"
+
+
+def hidden_advice(holdings: Iterable[Holding], least: int = 1) -> str | None:
+    hidden = [holding for holding in holdings if holding.root.hidden]
+    if total_bytes(hidden) < least:
+        return None
+    holders = holders_of(hidden)
+    ends = ", and ends `%debug` for that exception" if any(each.kind == "error" for each in holders) else ""
+    return (
+        f"{size(total_bytes(hidden))} is held only by {listing([holder.name for holder in holders])}: "
+        f"{release_command(holders)} gives it back{ends}."
+    )
+
+
+def graph_advice(holdings: Sequence[Holding], least: int = 1) -> str | None:
+    kept = [each for each in holdings if (each.graph or each.saved) and not each.root.hidden]
+    if not kept or total_bytes(kept) < least:
+        return None
+    # A variable that also holds other things, such as a model, loses only the tensor.
+    mixed = {each.root for each in holdings if not (each.graph or each.saved)}
+    holders = holders_of(kept)
+    names = {holder.name for holder in holders if not holder.hidden and holder not in mixed}
+    names |= {each.name for each in kept if each.root in mixed and not each.saved}
+    if not names:  # the tensor that holds the graph is on another device
+        return None
+    in_all = sorted(names)
+    rest = " (and the others)" if len(in_all) > _MOST_DELETED else ""
+    return (
+        f"{listing(in_all)} {'holds' if len(in_all) == 1 else 'hold'} an autograd graph of at least "
+        f"{size(total_bytes(kept))}: {_deletion(in_all[:_MOST_DELETED], holders)}{rest} lets go of it."
+    )
+
+
+def cache_advice(pools: Iterable[Pool], least: int = 1) -> str | None:
+    spare = [pool for pool in pools if pool.releasable and pool.cached + pool.plans]
+    count = sum(pool.cached + pool.plans for pool in spare)
+    if count < least:
+        return None
+    owners = " and ".join(dict.fromkeys(pool.name for pool in spare))
+    return f"{size(count)} is only cached by {owners}: `%gpumem --release` gives back all that it can."
+
+
+def deletion_advice(holdings: Iterable[Holding], wanted: int | None, least: int = 1) -> str | None:
+    """The largest variables, until deleting them frees `wanted`. One that is shared goes with its sharers."""
+    by_holders: Counter[tuple[Holder, ...]] = Counter()
+    candidates: Counter[tuple[Holder, ...]] = Counter()
+    for holding in holdings:
+        by_holders[holding.holders] += holding.bytes
+        if not (holding.root.hidden or holding.graph or holding.saved):  # those have advice of their own
+            candidates[holding.holders] += holding.bytes
+    chosen: dict[Holder, None] = {}
+    freed = 0
+    for holders, _ in candidates.most_common(_MOST_DELETED):
+        if sum(not holder.hidden for holder in {*chosen, *holders}) > _MOST_DELETED:
+            continue
+        chosen |= dict.fromkeys(holders)
+        freed = sum(count for each, count in by_holders.items() if all(map(chosen.__contains__, each)))
+        if freed >= (wanted or 0):
+            break
+    names = [holder.name for holder in chosen if not holder.hidden]
+    return f"{_deletion(names, chosen)} frees {size(freed)}." if names and freed >= least else None
+
+
+def _deletion(names: Sequence[str], holders: Iterable[Holder]) -> str:
+    hidden = [holder for holder in holders if holder.hidden]
+    return f"`del {', '.join(names)}`" + (f" and then {release_command(hidden)}" if hidden else "")
+
+
+def preallocation_advice(pools: Iterable[Pool]) -> str | None:
+    pool = next((pool for pool in pools if pool.preallocation_setting), None)
+    return pool and (
+        f"{pool.name} preallocated {size(pool.taken)} and uses {size(pool.in_use)} of it. "
+        f"`{pool.preallocation_setting}`, set before it starts, makes it take only what it needs."
+    )
+
+
+def process_advice(ledger: DeviceLedger, least: int = 1) -> str | None:
+    largest = ledger.processes[0] if ledger.processes and ledger.identified else None
+    if largest is None or (largest.bytes or 0) < least:
+        return None
+    return f"Another process holds {size(largest.bytes)} of GPU {ledger.device}: {largest}."
+
+
+def what_stands_out(ledgers: Sequence[DeviceLedger], holdings: Sequence[Holding]) -> str | None:
+    pools = [pool for ledger in ledgers for pool in ledger.pools]
+    crowding = (process_advice(ledger, ledger.total // 4) for ledger in ledgers if ledger.total)
+    in_use = sum(pool.in_use for pool in pools)
+    return (
+        hidden_advice(holdings, _WORTH_SAYING)
+        or graph_advice(holdings, _WORTH_SAYING)
+        or cache_advice(pools, max(_WORTH_SAYING, in_use // 4))
+        or next(filter(None, crowding), None)
+    )

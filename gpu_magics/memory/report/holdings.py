@@ -1,0 +1,125 @@
+"""From arrays to allocations: each counts once, at its full size, however many views share it."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
+from typing import NamedTuple
+
+from gpu_magics.host.notebook import HiddenRoot
+from gpu_magics.libraries.base import Allocation, Pool
+from gpu_magics.variables.search import MOST_ALIASES, Found, Search
+
+
+class Holder(NamedTuple):
+    name: str
+    kind: str  # "variable", or a hidden root's: "output", "error", "view"
+
+    @property
+    def hidden(self) -> bool:
+        return self.kind != "variable"
+
+
+class Holding(NamedTuple):
+    """One allocation. `shape` and `dtype` are those of the array called `name`, which may be a small view."""
+
+    name: str
+    aliases: tuple[str, ...]
+    library: str
+    device: int | None
+    shape: tuple[int, ...]
+    dtype: str
+    bytes: int
+    root: Holder  # where `name` starts; hidden only if all of `holders` are
+    holders: tuple[Holder, ...]  # the allocation lives until all of them let go
+    graph: bool  # the array called `name` holds an autograd graph
+    saved: bool  # only such a graph keeps it
+    pool: str
+    address: int
+
+
+class Group(NamedTuple):
+    """The allocations that are named under one root, on one device."""
+
+    root: Holder
+    device: int | None
+    bytes: int
+    members: list[Holding]  # largest first
+
+
+def holdings_of(search: Search, hidden: Sequence[HiddenRoot], devices: Iterable[int | None]) -> list[Holding]:
+    """The allocations on `devices`, largest first. `hidden` are the hidden roots that were searched."""
+    variables = search.roots[: len(search.roots) - len(hidden)]
+    roots = [Holder(name, "variable") for name in variables] + [
+        Holder(root.name, root.kind) for root in hidden
+    ]
+    spelt: dict[frozenset[int], tuple[Holder, ...]] = {}  # most allocations share a few sets of holders
+    holdings = []
+    for device in devices:
+        for (_, address, size, pool), views in _blocks(search.arrays, device):
+            _, library, (shape, dtype, _, graph), name, aliases, root, holders, saved = views[0]
+            if len(views) > 1:
+                others = (view for view in views[1 : MOST_ALIASES + 1] if not view.saved)
+                names = dict.fromkeys((*aliases, *(n for view in others for n in (view.name, *view.aliases))))
+                aliases = tuple(each for each in names if each != name)[:MOST_ALIASES]
+                holders = holders.union(*{view.holders for view in views})
+            if holders not in spelt:
+                spelt[holders] = tuple(dict.fromkeys(roots[each] for each in sorted(holders)))
+            described = (name, aliases, library.name, device, shape, dtype, size)
+            holdings.append(Holding(*described, roots[root], spelt[holders], graph, saved, pool, address))
+    holdings.sort(key=attrgetter("bytes"), reverse=True)
+    return holdings
+
+
+def _blocks(arrays: Sequence[Found], device: int | None) -> list[tuple[Allocation, list[Found]]]:
+    """Each block with its arrays, both in the order in which they were found.
+
+    Overlapping blocks are one: a library that borrows memory knows only the part that it was lent.
+    """
+    spans = [(each, [found]) for found in arrays for each in found.facts.allocations if each.device == device]
+    addresses = [allocation.address for allocation, _ in spans]
+    runs: dict[int, list[int]] = {}  # the spans that overlap, under the one with the lowest address
+    lowest = end = 0
+    for position in sorted(range(len(spans)), key=addresses.__getitem__):
+        _, address, size, _ = spans[position][0]
+        if address < end:
+            runs.setdefault(lowest, [lowest]).append(position)
+            end = max(end, address + size)
+        else:
+            lowest, end = position, address + size
+    for lowest, positions in runs.items():
+        parts = [spans[position][0] for position in positions]
+        size = max(part.address + part.bytes for part in parts) - addresses[lowest]
+        block = Allocation(device, addresses[lowest], size, max(part.pool for part in parts))
+        positions.sort()
+        views = [spans[position][1].pop() for position in positions]
+        spans[positions[0]] = block, views
+    return [span for span in spans if span[1]]
+
+
+def groups_of(holdings: Iterable[Holding]) -> list[Group]:
+    members: dict[tuple[Holder, int | None], list[Holding]] = {}
+    for holding in holdings:
+        members.setdefault((holding.root, holding.device), []).append(holding)
+    groups = [Group(root, device, total_bytes(held), held) for (root, device), held in members.items()]
+    return sorted(groups, key=lambda group: -group.bytes)
+
+
+def total_bytes(holdings: Iterable[Holding]) -> int:
+    return sum(holding.bytes for holding in holdings)
+
+
+def holders_of(holdings: Iterable[Holding]) -> list[Holder]:
+    distinct = {id(holding.holders): holding.holders for holding in holdings}
+    return list(dict.fromkeys(holder for holders in distinct.values() for holder in holders))
+
+
+def unnamed_bytes(pools: Iterable[Pool], holdings: Iterable[Holding]) -> dict[Pool, int]:
+    """What each pool counts as in use, and no name reaches."""
+    named: Counter[tuple[int | None, str]] = Counter()
+    for holding in holdings:
+        named[holding.device, holding.pool] += holding.bytes
+    return {
+        pool: max(pool.in_use - pool.plans - pool.padding - named[pool.device, pool.name], 0)
+        for pool in pools
+        if pool.split_known
+    }

@@ -1,0 +1,162 @@
+"""The memory report: each device's ledger, and the variables behind this process's part of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from gpu_magics.cuda import devices, presence
+from gpu_magics.cuda.driver import calls
+from gpu_magics.display.blocks import Block, Displayable, Note
+from gpu_magics.display.dataframes import frame
+from gpu_magics.errors import BadType
+from gpu_magics.host import notebook
+from gpu_magics.host.notebook import HiddenRoot
+from gpu_magics.memory.ledger.ledger import OTHER_PROCESS, DeviceLedger, read_ledgers
+from gpu_magics.memory.report import advice, report_blocks
+from gpu_magics.memory.report.difference import MemoryDifference, difference
+from gpu_magics.memory.report.holdings import Holding, holdings_of, unnamed_bytes
+from gpu_magics.variables import held_by_viewers
+from gpu_magics.variables.search import SEARCH_SECONDS, collector_paused, find_arrays
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+CUT_SHORT = (
+    "The search for names was cut short, so some arrays are missing, and one marked hidden may have a name. "
+    "`memory_report(namespace={...})` searches only what you give it."
+)
+
+
+@dataclass(frozen=True, repr=False)
+class MemoryReport(Displayable):
+    """Names and numbers only: a report keeps no array alive. Sizes are bytes, and unknown ones are <NA>.
+
+    Where there is no GPU the figures are the host's, and `device` is <NA>.
+    """
+
+    label: str
+    ledgers: Sequence[DeviceLedger]
+    holdings: Sequence[Holding]
+    notes: Sequence[str] = ()
+    complete: bool = True  # whether the search for names reached everything
+
+    @cached_property
+    def devices(self) -> pd.DataFrame:
+        """A row for each device. `process` is this process's share of `used`."""
+        figures = ("total", "used", "free", "driver_reserved", "process")
+        rows = [(each.device, each.name, *(getattr(each, name) for name in figures)) for each in self.ledgers]
+        return frame(rows, device="Int64", name="object", **dict.fromkeys(figures, "Int64"))
+
+    @cached_property
+    def ledger(self) -> pd.DataFrame:
+        """A device's rows add up to its `used`."""
+        rows: list[Sequence[object]] = []
+        for each in self.ledgers:
+            rows += [(each.device, *entry) for entry in each.entries]
+            rows += [(each.device, str(p), OTHER_PROCESS, None) for p in each.processes if p.bytes is None]
+        return frame(rows, device="Int64", owner="object", kind="object", bytes="Int64")
+
+    @cached_property
+    def variables(self) -> pd.DataFrame:
+        """A row for each allocation. `holders` must all let go to free it; `graph`: in an autograd graph."""
+        rows = [
+            (
+                *each[:7],
+                each.root.hidden,
+                tuple(holder.name for holder in each.holders),
+                each.graph or each.saved,
+            )
+            for each in self.holdings
+        ]
+        described = {"library": "object", "device": "Int64", "shape": "object", "dtype": "object"}
+        held = {"bytes": "int64", "hidden": "bool", "holders": "object", "graph": "bool"}
+        return frame(rows, name="object", aliases="object", **described, **held)
+
+    @cached_property
+    def pools(self) -> pd.DataFrame:
+        """A row for each allocator on each device. `unnamed` is the part of `in_use` that no name reaches."""
+        pools = [pool for each in self.ledgers for pool in each.pools]
+        unnamed = unnamed_bytes(pools, self.holdings)
+        rows = []
+        for pool in pools:
+            split = (pool.in_use, pool.cached, unnamed[pool]) if pool.split_known else (None, None, None)
+            rows.append((pool.device, pool.name, pool.taken, *split))
+        figures = dict.fromkeys(("total", "in_use", "cached", "unnamed"), "Int64")
+        return frame(rows, device="Int64", pool="object", **figures)
+
+    @cached_property
+    def processes(self) -> pd.DataFrame:
+        """The other processes that NVML lists. This one may be among them if it is not identified."""
+        rows = [
+            (each.device, p.pid, p.user, p.command, p.bytes) for each in self.ledgers for p in each.processes
+        ]
+        return frame(rows, device="Int64", pid="int64", user="object", command="object", bytes="Int64")
+
+    def since(self, earlier: MemoryReport) -> MemoryDifference:
+        """What has changed since an earlier report, as `%gpumem --diff` shows it."""
+        if not isinstance(earlier, MemoryReport):
+            raise BadType(f"since() takes an earlier MemoryReport, not {type(earlier).__name__}")
+        return difference(earlier, self)
+
+    def _blocks(self) -> Iterator[Block]:
+        return iter(self._shown)
+
+    @cached_property
+    def _shown(self) -> list[Block]:
+        blocks: list[Block] = []
+        with collector_paused():
+            for ledger in self.ledgers:
+                blocks += report_blocks.ledger_blocks(ledger, "" if blocks else self.label)
+            if sentence := advice.what_stands_out(self.ledgers, self.holdings):
+                blocks.insert(1 if len(self.ledgers) == 1 else 0, Note(sentence, "warning"))
+            if not self.complete:
+                blocks.append(Note(CUT_SHORT, "warning"))
+            return [
+                *blocks,
+                *report_blocks.holdings_blocks(self.ledgers, self.holdings),
+                *map(Note, self.notes),
+            ]
+
+
+def memory_report(
+    label: str = "", *, device: int | None = None, namespace: Mapping[str, object] | None = None
+) -> MemoryReport:
+    """Where each GPU's memory is: `.devices`, `.ledger`, `.variables`, `.pools` and `.processes`.
+
+    `device` is CUDA's number; None is all of them. `namespace` is searched for the arrays' names; by default
+    it is the notebook's or the script's variables, with whatever IPython keeps alive unasked. Asking starts
+    no CUDA and imports no framework.
+    """
+    if namespace is not None and not isinstance(namespace, Mapping):
+        raise BadType(f"namespace takes a dict of variables, not {type(namespace).__name__}")
+    if not isinstance(label, str):
+        raise BadType(f"the label is text, not {type(label).__name__}; a device is given as device=N")
+    return take_report(label, device, namespace, hidden_roots() if namespace is None else ())
+
+
+def hidden_roots() -> list[HiddenRoot]:
+    return [*notebook.current().hidden_roots(), *held_by_viewers.roots()]
+
+
+def take_report(
+    label: str,
+    device: int | None,
+    namespace: Mapping[str, object] | None,
+    hidden: Sequence[HiddenRoot],
+    seconds: float = SEARCH_SECONDS,
+) -> MemoryReport:
+    if device is not None:
+        devices.device(device)  # refuses before the search
+    with collector_paused():
+        search = find_arrays(namespace, hidden, seconds)  # first: it leads the libraries to custom pools
+        ledgers = read_ledgers(device)
+        holdings = holdings_of(search, hidden, [ledger.device for ledger in ledgers])
+        complete = search.complete
+        del search
+    notes = [devices.numbering_doubt()]
+    if devices.visible() and not calls.bindings_installed():
+        notes.append(f"Counting FFT plans and async pools, and emptying caches, {presence.needs_extra()}.")
+    return MemoryReport(label, ledgers, holdings, tuple(filter(None, notes)), complete)

@@ -1,0 +1,117 @@
+"""The panel under an out-of-memory error. Making it allocates nothing on the GPU."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from traceback import walk_tb
+
+from gpu_magics import libraries
+from gpu_magics.cuda import devices
+from gpu_magics.display.blocks import Block, Displayable, Headline, Note
+from gpu_magics.display.units import size
+from gpu_magics.memory.report import advice, report_blocks
+from gpu_magics.memory.report.memory_report import CUT_SHORT, MemoryReport, memory_report
+
+_SIZE = r"(\d[\d,]*(?:\.\d+)? ?[KMGTPE]?)(?:bytes|i?B)\b"
+_REQUEST = re.compile(rf"allocat(?:e|ing) {_SIZE}")
+_DEVICE = re.compile(r"\bGPU[ _](\d+)")
+_LIMIT = re.compile(rf"limit set to: {_SIZE}|{_SIZE} allowed")  # CuPy's words, and PyTorch's
+_LARGEST_SHOWN = 5
+_MOST_REMEDIES = 3
+_LONGEST_CHAIN = 5
+
+
+@dataclass(frozen=True, repr=False)
+class OutOfMemory(Displayable):
+    library: str
+    requested: int | None
+    limit: int | None  # the library's own, where its error names one
+    report: MemoryReport  # of the one device
+
+    def _blocks(self) -> Iterator[Block]:
+        (ledger,) = self.report.ledgers
+        asked = f"asked for {size(self.requested)}" if self.requested else "did not say how much it asked for"
+        yield Headline(
+            f"Out of memory on GPU {ledger.device}: {self.library} {asked}.",
+            f"{size(ledger.free)} of {size(ledger.total)} is free.",
+            "bad",
+        )
+        yield from (Note(remedy, "warning") for remedy in self._remedies())
+        yield report_blocks.bar(ledger)
+        yield from report_blocks.holdings_blocks([ledger], self.report.holdings, _LARGEST_SHOWN)
+        if not self.report.complete:
+            yield Note(CUT_SHORT)
+
+    def _remedies(self) -> list[str]:
+        (ledger,), holdings = self.report.ledgers, self.report.holdings
+        requested, free = self.requested or 0, ledger.free or 0
+        own = [pool for pool in ledger.pools if pool.name.startswith(self.library)]
+        # A library empties its own cache before it gives up; what is left there cannot be had.
+        theirs = [pool for pool in ledger.pools if pool not in own]
+        cause, room, possible = None, free, requested <= (ledger.total or requested)
+        if not possible:
+            cause = "That is more than the whole device has: check the shape, or work in pieces."
+        elif fixed := next((pool for pool in own if pool.preallocation_setting), None):
+            room = fixed.cached
+            cause = (
+                f"{self.library} keeps to the {size(fixed.in_use + room)} that it preallocated, of which "
+                f"{size(room)} is free. `XLA_PYTHON_CLIENT_MEM_FRACTION`, set before it starts, changes that."
+            )
+        elif self.limit and (left := self.limit - sum(pool.taken for pool in own)) < free:
+            room, cause = left, f"{self.library}'s own limit of {size(self.limit)} refused it."
+        elif 0 < requested <= free:
+            cause = "That fits now, so memory has been freed since: the cell may succeed if you run it again."
+
+        missing = max(requested - room, 0)
+        pooled = sum(pool.taken for pool in (own if cause and possible else ledger.pools))
+        least = min(missing or requested or pooled, pooled) // 20 + 1  # less would hardly help
+        if cause and possible:  # only the library's own arrays count against its limit
+            holdings = [each for each in holdings if each.pool.startswith(self.library)]
+        remedies = [advice.hidden_advice(holdings, least), advice.graph_advice(holdings, least)]
+        if not cause:
+            remedies += [
+                advice.cache_advice(theirs, least),
+                advice.preallocation_advice(theirs),
+                advice.process_advice(ledger, missing or (ledger.total or 0) // 4),
+            ]
+        found = [*filter(None, remedies)][: _MOST_REMEDIES - 1]
+        if possible and (deletion := advice.deletion_advice(holdings, missing, least)):
+            found.append(deletion)
+        return (
+            [cause, *found]
+            if cause
+            else found or ["Nothing with a name would free enough: try a smaller size."]
+        )
+
+
+def explain_out_of_memory(error: BaseException) -> OutOfMemory | None:
+    """None unless a library ran out of GPU memory, in `error` or in an error that it was raised from."""
+    for _ in range(_LONGEST_CHAIN):
+        library = next((each for each in libraries.imported() if each.is_out_of_memory(error)), None)
+        if library and devices.visible():
+            named = _DEVICE.search(str(error))
+            device = int(named[1]) if named and int(named[1]) < len(devices.visible()) else None
+            report = memory_report(device=devices.device(device).number)
+            return OutOfMemory(library.name, requested_bytes(error), _bytes_in(_LIMIT, error), report)
+        if error.__cause__ is None:
+            break
+        error = error.__cause__
+    return None
+
+
+def requested_bytes(error: BaseException) -> int | None:
+    if requested := _bytes_in(_REQUEST, error):
+        return requested
+    # Numba's message has no size, but its allocator's frame does.
+    for frame, _ in walk_tb(error.__traceback__):
+        if frame.f_code.co_name == "memalloc" and isinstance(count := frame.f_locals.get("size"), int):
+            return count
+    return None
+
+
+def _bytes_in(pattern: re.Pattern[str], error: BaseException) -> int | None:
+    if not (match := pattern.search(str(error))):
+        return None
+    written = match[match.lastindex or 0].replace(",", "")
+    number = written.rstrip("KMGTPE")
+    return round(float(number) * (1 << 10 * " KMGTPE".index(written[len(number) :] or " ")))

@@ -1,0 +1,189 @@
+"""Giving memory back, and measuring what came."""
+
+import gc
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+
+from gpu_magics import libraries
+from gpu_magics.cuda import devices, presence
+from gpu_magics.cuda.driver import calls
+from gpu_magics.cuda.driver.contexts import Context, contexts_in_use
+from gpu_magics.cuda.driver.pointers import Region, region_at
+from gpu_magics.cuda.error import CudaError
+from gpu_magics.display.blocks import Block, Displayable, Headline, Note
+from gpu_magics.display.units import listing, size
+from gpu_magics.errors import BadValue, Unavailable
+from gpu_magics.host import notebook
+from gpu_magics.libraries.base import Pool
+from gpu_magics.memory.ledger.ledger import DeviceLedger, read_ledgers
+from gpu_magics.memory.report import advice, report_blocks
+from gpu_magics.memory.report.holdings import Holder, Holding, total_bytes
+from gpu_magics.memory.report.memory_report import CUT_SHORT, MemoryReport, hidden_roots, memory_report
+from gpu_magics.sync import gate
+from gpu_magics.variables import held_by_viewers
+from gpu_magics.variables.search import find_arrays
+
+_DROPPED_KINDS = {
+    "caches": (),
+    "errors": ("error",),
+    "outputs": ("output", "view"),
+    "all": ("error", "output", "view"),
+}
+_WORTH_EXPLAINING = 32 * 2**20  # a pool in use always has a few part-filled blocks
+_LARGEST_SHOWN = 5
+
+
+@dataclass(frozen=True, repr=False)
+class Release(Displayable):
+    """`freed` is the bytes that went back to the driver, as measured. `after` is the report that followed."""
+
+    freed: int
+    dropped: Sequence[Holder]
+    emptied: Sequence[str]  # the pools that shrank
+    after: MemoryReport
+    notes: Sequence[str] = ()
+
+    @property
+    def released(self) -> list[str]:
+        """The hidden holders that were dropped, then the caches that shrank."""
+        return [*(holder.name for holder in self.dropped), *self.emptied]
+
+    @property
+    def summary(self) -> str:
+        host = " of host memory" if self.after.ledgers[0].device is None else ""
+        return f"Freed {size(self.freed)}{host}." if self.freed else "Nothing came back."
+
+    def _blocks(self) -> Iterator[Block]:
+        ledgers, holdings = self.after.ledgers, self.after.holdings
+        free = ", ".join(f"{report_blocks.place_of(each.device)}: {size(each.free)} free" for each in ledgers)
+        done = [
+            f"Dropped {dropped}." if (dropped := listing([each.name for each in self.dropped], 6)) else "",
+            f"Emptied {listing(self.emptied, 6)}." if self.emptied else "",
+            f"{free}.",
+        ]
+        yield Headline(self.summary, " ".join(filter(None, done)), "good" if self.freed else "plain")
+        if any(holder.kind == "error" for holder in self.dropped):
+            yield Note("`%debug` can no longer enter that exception.")
+        if more := advice.hidden_advice(holdings):
+            yield Note(f"{more} So does `--release all`." if "all`" not in more else more, "warning")
+        yield from (Note(note, "warning") for note in self.notes)
+        yield from (Note(note) for each in ledgers if each.device is None for note in each.notes)
+        if not self.after.complete:
+            yield Note(CUT_SHORT)
+        if remaining := list(report_blocks.holdings_blocks(ledgers, holdings, _LARGEST_SHOWN)):
+            yield Note("The largest that remain:")
+            yield from remaining
+
+
+def release_memory(what: str = "caches") -> Release:
+    """Give memory back to the driver. A variable that you assigned is never deleted or changed.
+
+    "caches" collects garbage, and empties FFT plan caches and the libraries' pools. Before that, "errors"
+    drops the last exception, which ends `%debug` for it; "outputs" drops entries of IPython's output history
+    and closes array viewers; "all" does both. Only what holds device memory is dropped.
+    """
+    if not isinstance(what, str) or what not in _DROPPED_KINDS:
+        raise BadValue(f"cannot release {what!r}; choose from {', '.join(_DROPPED_KINDS)}")
+    contexts = contexts_in_use()
+    failure = _wait(contexts)
+    find_arrays(seconds=0.5)  # leads the libraries to custom pools
+    before = read_ledgers(describe=False)
+    dropped = _drop(_DROPPED_KINDS[what], on_host=before[0].device is None)
+    gc.collect()
+    notes = [failure] if failure else _empty_caches(contexts)
+    after = memory_report()
+    if not notes:
+        notes = list(_why_some_stayed(after))
+    return Release(_gain(before, after.ledgers), dropped, _shrunk(before, after.ledgers), after, notes)
+
+
+def _wait(contexts: Sequence[Context]) -> str | None:
+    """Freeing waits for the device, out of Ctrl-C's reach. Returns why caches cannot be emptied."""
+    try:
+        if not gate.wait_for(contexts):
+            raise Unavailable("memory cannot be released during a CUDA graph capture; end the capture first")
+    except CudaError as error:
+        return f"CUDA has failed with {error.name}, so only restarting the kernel gives its memory back."
+    if devices.visible() and not calls.bindings_installed():
+        return f"Emptying the libraries' caches {presence.needs_extra()}."
+    return None
+
+
+def _drop(kinds: Sequence[str], *, on_host: bool) -> list[Holder]:
+    roots = [root for root in hidden_roots() if root.kind in kinds]
+    holding = {
+        found.holders
+        for found in find_arrays({}, roots).arrays
+        if any((allocation.device is None) == on_host for allocation in found.facts.allocations)
+    }
+    chosen = [roots[position] for position in sorted(frozenset[int]().union(*holding))]
+    notebook.current().drop(chosen)
+    held_by_viewers.drop(chosen)
+    return list(dict.fromkeys(Holder(root.name, root.kind) for root in chosen))
+
+
+def _empty_caches(contexts: Sequence[Context]) -> list[str]:
+    failures = []
+    for library in libraries.imported() if contexts else ():
+        try:
+            library.release_caches(contexts)
+        except RuntimeError as error:  # one library's failure must not keep the others' memory
+            failures.append(f"{library.name} could not empty its cache: {str(error).splitlines()[0]}")
+    return failures
+
+
+def _gain(before: Sequence[DeviceLedger], after: Sequence[DeviceLedger]) -> int:
+    """By this process's share, which others cannot disturb; where that is unknown, by the pools' counts."""
+    gain = 0
+    for earlier, later in zip(before, after, strict=True):
+        if earlier.process is not None and later.process is not None:
+            gain += earlier.process - later.process
+        else:
+            gain += sum(_taken([earlier]).values()) - sum(_taken([later]).values())
+    return max(gain, 0)
+
+
+def _taken(ledgers: Sequence[DeviceLedger]) -> dict[tuple[int, str], int]:
+    return {(pool.device, pool.name): pool.taken for each in ledgers for pool in each.pools}
+
+
+def _shrunk(before: Sequence[DeviceLedger], after: Sequence[DeviceLedger]) -> list[str]:
+    now = _taken(after)
+    plans = [f"the {pool.name} FFT plans" for each in before for pool in each.pools if pool.plans]
+    if any(pool.plans for each in after for pool in each.pools):
+        plans = []
+    pools = [f"the {key[1]} cache" for key, taken in _taken(before).items() if now.get(key, 0) < taken]
+    return list(dict.fromkeys([*plans, *pools]))
+
+
+def _why_some_stayed(report: MemoryReport) -> Iterator[str]:
+    for pool in (pool for each in report.ledgers for pool in each.pools if pool.cached >= _WORTH_EXPLAINING):
+        stays = f"{size(pool.cached)} stays in {pool.name}'s pool, free for {pool.name} alone"
+        if not pool.releasable:
+            setting = (
+                pool.preallocation_setting and f" `{pool.preallocation_setting}` stops it preallocating."
+            )
+            yield f"{stays}: it gives nothing back until the kernel restarts.{setting}"
+        else:
+            pinning = listing(_pinning(pool, report.holdings)) or "arrays with no name"
+            yield (
+                f"{stays}: a block goes back only whole, and part of it is in use by {pinning}. "
+                "Delete what is there, or move it to the host, and release again."
+            )
+
+
+def _pinning(pool: Pool, holdings: Sequence[Holding]) -> list[str]:
+    """The names in those of the driver's blocks that are emptiest, as far as names tell."""
+    blocks: dict[Region, list[Holding]] = {}
+    region = None
+    in_pool = (each for each in holdings if (each.device, each.pool) == (pool.device, pool.name))
+    for holding in sorted(in_pool, key=attrgetter("address")):
+        if region is None or holding.address >= region.end:
+            region = region_at(holding.address)
+        if region is not None:
+            blocks.setdefault(region, []).append(holding)
+    spare = Counter({block: block.end - block.start - total_bytes(held) for block, held in blocks.items()})
+    emptiest = (block for block, count in spare.most_common() if count >= pool.cached // 10)
+    return list(dict.fromkeys(holding.name for block in emptiest for holding in blocks[block]))

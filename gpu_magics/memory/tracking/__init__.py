@@ -1,0 +1,1 @@
+"""The change and the peak of memory while code runs."""

@@ -1,0 +1,134 @@
+"""Bytes in use between readings: by each library's own meter, and by sampling where that falls short."""
+
+import sys
+import threading
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from typing import NamedTuple
+
+from gpu_magics import libraries
+from gpu_magics.cuda import devices
+from gpu_magics.cuda.driver.contexts import contexts_in_use
+from gpu_magics.libraries.base import Level, PeakMeter
+from gpu_magics.memory.ledger.ledger import DeviceLedger, read_own_ledgers, resident_bytes
+from gpu_magics.memory.ledger.ledger_cache import RecentLedgers
+from gpu_magics.memory.live.sampler import fork_guard
+
+SAMPLE_SECONDS = 0.02
+HOST = "the host"
+OUTSIDE = "outside the pools"
+
+
+class Source(NamedTuple):
+    name: str  # a library's, HOST or OUTSIDE
+    device: int | None
+
+
+def library_name(pool_name: str) -> str:
+    return pool_name.partition(" ")[0]
+
+
+def in_use_by_source(ledgers: list[DeviceLedger]) -> Counter[Source]:
+    in_use: Counter[Source] = Counter()
+    for ledger in ledgers:
+        for pool in ledger.pools:
+            in_use[Source(library_name(pool.name), ledger.device)] += pool.in_use
+        if ledger.process is not None:
+            pooled = sum(pool.taken for pool in ledger.pools)
+            in_use[Source(OUTSIDE, ledger.device)] = ledger.process - pooled
+    return in_use
+
+
+def _own_ledgers(recent: RecentLedgers) -> list[DeviceLedger]:
+    same_devices = recent.contexts == contexts_in_use()
+    return (recent.with_fresh_pools() if same_devices else None) or recent.keep(read_own_ledgers())
+
+
+class _HostMeter:
+    """The system keeps the highest resident size ever, which tells of a peak only if it is a new record."""
+
+    def __init__(self) -> None:
+        self._record = self._highest_ever()
+
+    def level(self) -> Level:
+        record, self._record = self._record, self._highest_ever()
+        now = resident_bytes()
+        return Level(now, max(now, self._record if self._record > record else 0), exact=False)
+
+    @staticmethod
+    def _highest_ever() -> int:
+        if sys.platform != "linux":
+            return 0
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
+class Gauge:
+    """Each `read()` covers the time since the last. Use it, and close it, on the thread that made it."""
+
+    def __init__(self, *, may_reset: bool) -> None:
+        self._host = None if devices.visible() else _HostMeter()
+        self._meters: dict[str, PeakMeter] = {}
+        self._highest: Counter[Source] = Counter()
+        self._recent, self._samplers_recent = RecentLedgers(), RecentLedgers()
+        self._awake, self._stop = threading.Event(), threading.Event()
+        self._sampler = threading.Thread(target=self._keep_sampling, name="gpu_magics-peak", daemon=True)
+        self.ledgers: list[DeviceLedger] = []  # as of the last reading
+        with ExitStack() as cleanup:
+            for library in () if self._host else libraries.imported():
+                if meter := library.peak_meter(may_reset=may_reset):
+                    self._meters[library.name] = meter
+                    cleanup.callback(meter.close)
+            self._sampler.start()
+            cleanup.callback(self._stop_sampling)
+            self.close = cleanup.pop_all().close
+
+    def read(self) -> dict[Source, Level]:
+        highest, self._highest = self._highest, Counter()
+        if not self._awake.is_set():
+            self._awake.set()
+        if self._host:
+            levels = {Source(HOST, None): self._host.level()}
+        else:
+            self.ledgers = _own_ledgers(self._recent)
+            levels = {
+                source: Level(now, now, False) for source, now in in_use_by_source(self.ledgers).items()
+            }
+            for name, meter in self._meters.items():
+                levels |= {Source(name, device): level for device, level in meter.read().items()}
+        for source, sampled in list(highest.items()):
+            if sampled > (level := levels.get(source, Level(0, 0, False))).peak:  # the meter missed it
+                levels[source] = Level(level.in_use, sampled, exact=False)
+        return levels
+
+    def rest(self) -> None:
+        """Take no samples until the next reading."""
+        self._awake.clear()
+
+    def _stop_sampling(self) -> None:
+        self._stop.set()
+        self._awake.set()
+        self._sampler.join()
+
+    def _keep_sampling(self) -> None:
+        previous: Mapping[Source, int] = {}
+        while self._awake.wait() and not self._stop.wait(SAMPLE_SECONDS):
+            # A failure shows in the readings at both ends, on the user's thread.
+            with fork_guard.reading, suppress(Exception):
+                if self._awake.is_set():
+                    previous = self._sample(previous)
+
+    def _sample(self, previous: Mapping[Source, int]) -> Mapping[Source, int]:
+        highest = self._highest  # a sample that straddles a reading goes to neither interval
+        now: Mapping[Source, int]
+        if self._host:
+            now = {Source(HOST, None): resident_bytes()}
+        else:
+            now = in_use_by_source(_own_ledgers(self._samplers_recent))
+        for source, count in now.items():
+            # A block that the driver has handed out and the pool has yet to count seems outside it, once.
+            steady = min(count, previous.get(source, 0)) if source.name == OUTSIDE else count
+            highest[source] = max(highest[source], steady)
+        return now

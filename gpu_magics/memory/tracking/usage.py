@@ -1,0 +1,194 @@
+"""What `track_memory` found, and how it is shown."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from gpu_magics.display.blocks import Block, Displayable, Headline, Note
+from gpu_magics.display.dataframes import frame
+from gpu_magics.display.table import Column, Table
+from gpu_magics.display.units import size
+from gpu_magics.errors import Unavailable
+from gpu_magics.host.notebook import Place
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_LEAST_OUTSIDE = 16 * 2**20  # loading a kernel moves a few MiB
+_MOST_LINES = 40
+_QUALIFIERS = {
+    (False, False): "",
+    (True, False): "at most ",
+    (False, True): "at least ",
+    (True, True): "about ",
+}
+
+
+class Span(NamedTuple):
+    """Bytes in use over a stretch of time."""
+
+    start: int
+    end: int
+    peak: int
+    bound: bool = False  # the true peak may be lower
+    sampled: bool = False  # the true peak may be higher
+
+    def followed_by(self, later: Span) -> Span:
+        higher = max(self, later, key=lambda span: (span.peak, not span.bound))
+        return Span(self.start, later.end, higher.peak, higher.bound, self.sampled or later.sampled)
+
+    @property
+    def qualifier(self) -> str:
+        return _QUALIFIERS[self.bound, self.sampled]
+
+
+class SourceUsage(NamedTuple):
+    library: str
+    device: int | None
+    start: int
+    end: int
+    peak: int
+
+    @property
+    def moved(self) -> bool:
+        return not self.start == self.end == self.peak
+
+
+class LineUsage(NamedTuple):
+    place: Place
+    delta: int = 0  # summed over the line's runs
+    peak: int = 0
+    rise: Span = Span(0, 0, 0)  # of the run that rose most, counted from its own start
+    outside: int = 0
+
+    def with_run(self, run: Span, outside: int) -> LineUsage:
+        rise = self.rise.followed_by(run._replace(start=0, end=0, peak=run.peak - run.start))
+        delta = self.delta + run.end - run.start
+        return LineUsage(self.place, delta, max(self.peak, run.peak), rise, self.outside + outside)
+
+
+@dataclass(repr=False)
+class MemoryUsage(Displayable):
+    """Bytes in use in the libraries' pools over a block of code; the host's where there is no GPU."""
+
+    span: Span | None = None  # None until the block ends
+    headroom: int | None = None  # left on the device at the peak, counting the library's own cache as free
+    outside: int | None = None  # the change outside the pools: context, kernels, foreign allocations
+    outside_peak: int | None = None  # its highest rise, sampled
+    sources: Sequence[SourceUsage] = ()
+    sampled_sources: Sequence[str] = ()
+    line_usages: Sequence[LineUsage] | None = None
+    no_gpu: str | None = None
+
+    @property
+    def _span(self) -> Span:
+        if self.span is None:
+            raise Unavailable("the figures of track_memory() are there once its block has ended")
+        return self.span
+
+    @property
+    def start(self) -> int:
+        return self._span.start
+
+    @property
+    def delta(self) -> int:
+        return self._span.end - self._span.start
+
+    @property
+    def peak(self) -> int:
+        return self._span.peak
+
+    @property
+    def peak_increase(self) -> int:
+        return self._span.peak - self._span.start
+
+    @property
+    def exact(self) -> bool:
+        """False where the peak is sampled or a bound, or most of the change was outside the pools."""
+        return not (self._span.qualifier or self._outside_movement > max(self.peak_increase, -self.delta))
+
+    @property
+    def lines(self) -> pd.DataFrame | None:
+        """A row for each line that ran: `delta` over all its runs, `peak_increase` of its highest."""
+        if self.line_usages is None:
+            return None
+        rows = [
+            (place.cell, place.line, place.source, delta, peak, rise.peak, not rise.qualifier)
+            for place, delta, peak, rise, _ in self.line_usages
+        ]
+        figures = dict.fromkeys(("delta", "peak", "peak_increase"), "int64")
+        return frame(rows, cell="Int64", line="int64", source="object", **figures, exact="bool")
+
+    @property
+    def _outside_movement(self) -> int:
+        movement = max(self.outside_peak or 0, -(self.outside or 0))
+        return movement if movement >= _LEAST_OUTSIDE else 0
+
+    def figures(self) -> str:
+        """'+1.00 GiB in use, peak +3.00 GiB'."""
+        change = size(self.delta, signed=True) if self.delta else "no change"
+        return f"{change}, peak {self._span.qualifier}+{size(self.peak_increase)}"
+
+    def outside_figures(self) -> str:
+        if not self._outside_movement:
+            return ""
+        peak = (self.outside_peak or 0) >= max(self.outside or 0, 0) + _LEAST_OUTSIDE
+        sampled = f", sampled peak +{size(self.outside_peak)}" if peak else ""
+        return f"Outside the pools: {size(self.outside, signed=True)}{sampled}."
+
+    def _blocks(self) -> Iterator[Block]:
+        if self.span is None:
+            yield Note("Still tracking memory.")
+            return
+        level = f"{size(self.span.end)} now, {size(self.peak)} at the peak"
+        room = "" if self.headroom is None else f", with {size(self.headroom)} of headroom"
+        yield Headline(
+            f"{'Host' if self.no_gpu else 'GPU'} memory in use: {self.figures()}.", f"{level}{room}."
+        )
+        if self.line_usages:
+            yield from _line_blocks(self.line_usages)
+        if len(moved := [each for each in self.sources if each.moved]) > 1:
+            columns = [Column("library"), *(Column(title, "number") for title in ("GPU", "change", "peak"))]
+            rows = [
+                [name, str(device), size(end - start, signed=True), size(peak - start, signed=True)]
+                for name, device, start, end, peak in moved
+            ]
+            yield Table(columns, rows)
+        yield from map(Note, self._caveats(self.span))
+
+    def _caveats(self, span: Span) -> Iterator[str]:
+        if self.no_gpu:
+            yield f"{self.no_gpu} This is the process's resident host memory, with a sampled peak."
+            return
+        if span.bound:
+            yield "The peak is a bound: it adds up peaks that may not have come at the same moment."
+        if span.sampled:
+            names = " and ".join(self.sampled_sources)
+            yield f"The peak of {names} was only sampled, so a short-lived temporary may have been missed."
+        if outside := self.outside_figures():
+            yield f"{outside} That is the context, kernels and foreign allocations, not counted above."
+
+
+def _line_blocks(usages: Sequence[LineUsage]) -> Iterator[Block]:
+    by_weight = sorted(usages, key=lambda each: -max(each.rise.peak, abs(each.delta), abs(each.outside)))
+    kept = {each.place for each in by_weight[:_MOST_LINES]}
+    shown = [each for each in usages if each.place in kept]
+    own_file, highest = usages[0].place.file, max(each.rise.peak for each in shown) or 1
+    outside = any(abs(each.outside) >= _LEAST_OUTSIDE for each in shown)
+    titles = ("line", "change", "peak", *["outside pools"] * outside)
+    rows = [
+        [
+            str(each.place.line if each.place.file == own_file else each.place),
+            size(each.delta, signed=True) if each.delta else "",
+            f"{each.rise.qualifier}+{size(each.rise.peak)}" if each.rise.peak else "",
+            *[size(each.outside, signed=True) if each.outside else ""] * outside,
+            each.place.source,
+        ]
+        for each in shown
+    ]
+    columns = [*(Column(title, "number") for title in titles), Column("source", "code")]
+    yield Table(columns, rows, [each.rise.peak / highest for each in shown])
+    if len(usages) > len(shown):
+        yield Note(f"{len(usages) - len(shown):,} lines that moved less are left out; `.lines` has them all.")

@@ -1,0 +1,1 @@
+"""The one wait for the GPU, and the one check for a CUDA graph capture."""

@@ -1,0 +1,1 @@
+"""Repeating code until its time is stable."""

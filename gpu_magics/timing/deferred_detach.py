@@ -1,0 +1,30 @@
+"""Finishes a detachment that could not wait for the GPU, as after an interrupt."""
+
+from contextlib import closing, suppress
+
+from gpu_magics.cuda.cupti import attachment
+from gpu_magics.cuda.cupti.trace import Trace
+from gpu_magics.cuda.driver import waits
+from gpu_magics.cuda.driver.contexts import Context, contexts_in_use
+from gpu_magics.cuda.driver.events import EventPair
+from gpu_magics.cuda.error import CudaError
+from gpu_magics.errors import Unavailable
+from gpu_magics.sync import gate
+
+_PATIENCE = 0.01  # seconds
+
+
+def release_cupti_if_idle() -> None:
+    if not (attachment.lingers() and waits.has_context_events()):
+        return
+    with suppress(CudaError, Unavailable):
+        contexts = contexts_in_use()
+        if not gate.capturing(contexts) and all(map(_is_idle, contexts)):
+            with Trace():  # it makes way for other profilers, and closes properly
+                pass
+
+
+def _is_idle(context: Context) -> bool:
+    with closing(EventPair(context)) as pair:
+        pair.stop()
+        return pair.stops_within(_PATIENCE)

@@ -1,0 +1,1 @@
+"""Tracing one run, to show where its time went."""

@@ -1,0 +1,97 @@
+"""A profile's three tables."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpu_magics.cuda.cupti.records import COPY, FILL, KERNEL
+from gpu_magics.cuda.hardware import Hardware
+from gpu_magics.cuda.kernel_names import demangled, readable
+from gpu_magics.timing.profile.attribution import Attributed, is_stacked_magic
+from gpu_magics.timing.profile.occupancy import occupancy
+
+KINDS = {KERNEL: "kernel", COPY: "copy", FILL: "memset"}
+_KERNEL_COLUMNS = (
+    *("name", "calls", "total", "mean", "grid", "block"),
+    *("registers", "shared", "occupancy", "shapes", "signature"),
+)
+
+
+def lines_frame(run: Attributed, *, traced: bool) -> pd.DataFrame:
+    """In the order of the source, the profiled cell first."""
+    places, lines = run.places, run.lines
+    has_work = (lines["busy"] > 0) | (lines["syncs"] > 0)
+    files = {file: rank for rank, file in enumerate(dict.fromkeys(place.file for place in places[1:]))}
+    shown = [
+        index
+        for index, place in enumerate(places)
+        if has_work[index] or (place.line and not is_stacked_magic(place))
+    ]
+    shown.sort(key=lambda index: (files.get(places[index].file, len(files)), places[index].line))
+
+    def gpu_figure(column: str, dtype: Any) -> Any:
+        return lines[column][shown] if traced else pd.array([None] * len(shown), dtype=dtype)
+
+    return pd.DataFrame(
+        {
+            "line": np.array([places[index].line for index in shown], "i8"),
+            "source": [places[index].source for index in shown],
+            "busy": gpu_figure("busy", "Float64"),
+            **{column: gpu_figure(column, "Int64") for column in ("launches", "syncs", "copied")},
+            "host": lines["host"][shown],
+            "cell": pd.array([places[index].cell for index in shown], dtype="Int64"),
+            "file": [places[index].file for index in shown],
+        }
+    )
+
+
+def kernels_frame(run: Attributed, hardware: Callable[[int], Hardware]) -> pd.DataFrame:
+    """A row for each kernel, the costliest first. Of its launch `shapes`, the costliest is given."""
+    work = run.work
+    kernels = np.flatnonzero(work["kind"] == KERNEL)
+    shapes = np.zeros(len(kernels), "i8")
+    for column in work["name"], *work["grid"].T, *work["block"].T, work["shared"]:
+        values = column[kernels]
+        if len(values) and values.min() != values.max():
+            shapes = pd.factorize(shapes << 31 | values)[0]
+    calls, totals = np.bincount(shapes), np.bincount(shapes, (work["end"] - work["start"])[kernels]) / 1e9
+    examples = np.empty(len(calls), "i8")
+    examples[shapes] = kernels
+    names = work["name"][examples]
+    rows = []
+    for name in np.unique(names):
+        own = np.flatnonzero(names == name)
+        launch = work[examples[own[np.argmax(totals[own])]]]
+        count, total = int(calls[own].sum()), float(totals[own].sum())
+        grid, block = tuple(launch["grid"].tolist()), tuple(launch["block"].tolist())
+        registers, shared = int(launch["registers"]), int(launch["shared"])
+        filled = occupancy(hardware(int(launch["device"])), int(np.prod(block)), registers, shared)
+        mangled = run.names[name]
+        figures = (count, total, total / count, grid, block, registers, shared, filled, len(own))
+        rows.append((readable(mangled), *figures, demangled(mangled)))
+    return pd.DataFrame(sorted(rows, key=lambda row: -row[2]), columns=_KERNEL_COLUMNS)
+
+
+def events_frame(run: Attributed) -> pd.DataFrame:
+    """A row for each kernel, copy and memset. `start` is in seconds from the start of the block."""
+    work = run.work
+    return pd.DataFrame(
+        {
+            "kind": _labels([KINDS.get(kind, "kernel") for kind in range(KERNEL + 1)], work["kind"]),
+            "name": _labels([readable(name) for name in run.names], work["name"]),
+            "start": (work["start"] - run.began) / 1e9,
+            "duration": (work["end"] - work["start"]) / 1e9,
+            "device": work["device"].astype("i4"),
+            "stream": work["stream"].astype("i8"),
+            "bytes": work["bytes"].copy(),
+            "line": np.array([place.line for place in run.places], "i4")[run.work_places],
+            "cell": pd.array([place.cell for place in run.places], dtype="Int32")[run.work_places],
+        },
+        copy=False,
+    )
+
+
+def _labels(labels: list[str], indexes: Any) -> Any:
+    return pd.Categorical(labels).take(indexes.astype("i4")).remove_unused_categories()

@@ -1,0 +1,110 @@
+"""What limited a profiled run, in one sentence, with the line to look at."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from gpu_magics.cuda.cupti.records import COPY, KERNEL, WITHIN_DEVICE
+from gpu_magics.display.units import counted, duration, percent, size
+from gpu_magics.host.notebook import Place
+from gpu_magics.timing import spans
+from gpu_magics.timing.profile.attribution import Attributed
+from gpu_magics.timing.spans import Integers
+
+Kind = Literal["GPU-bound", "launch-bound", "copy-bound", "held up by syncs", "host-bound"]
+
+_MOSTLY_BUSY = 0.75
+_COPY_SHARE = 0.3
+_LARGE_COPY = 2**16  # bytes; a smaller one costs its latency, not its size
+_SYNC_SHARE = 0.15
+_FEW_SYNCS = 3
+_LAUNCHES_PER_SYNC = 5  # any more often, and no queue can build up
+_MANY = 10
+_LAUNCH_GAP = 200_000  # nanoseconds; in a longer gap the host was doing more than launching
+
+
+class Verdict(NamedTuple):
+    kind: Kind
+    place: Place
+    reason: str
+
+    @property
+    def line(self) -> int | None:
+        return self.place.line or None
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind[0].upper()}{self.kind[1:]}:"
+
+    def __str__(self) -> str:
+        return f"{self.title} {self.reason}"
+
+
+def judge(run: Attributed, span: float) -> Verdict:
+    """`span` is the run's length in seconds."""
+    work, lines = run.work, run.lines
+
+    def worst(costs: Integers) -> tuple[int, Place, str]:
+        index = int(np.argmax(costs[1:])) + 1 if costs[1:].any() else 0
+        return index, run.places[index], _where(run.places, index)
+
+    busy = spans.covered(work)
+    idle = max(span - busy, 0)
+    was_idle = f"the GPU was idle {percent(min(idle / span, 1))} of the time"
+    transfers = (work["kind"] == COPY) & ~np.isin(work["direction"], WITHIN_DEVICE)
+    transfers &= work["bytes"] >= _LARGE_COPY
+    computing = spans.covered(work, ~transfers)
+    copying = busy - computing  # what no kernel hid
+    if copying > max(computing, _COPY_SHARE * span):
+        moved = np.bincount(run.work_places[transfers], work["bytes"][transfers], len(lines))
+        index, place, where = worst(moved)
+        reason = (
+            f"copies took {percent(min(copying / span, 1))} of the time; {where} moved {size(moved[index])}."
+        )
+        return Verdict("copy-bound", place, reason)
+
+    if busy >= _MOSTLY_BUSY * span:
+        index, place, where = worst(lines["busy"])
+        share = percent(lines["busy"][index] / busy)
+        reason = f"the GPU was busy {percent(min(busy / span, 1))} of the time, {share} of that on {where}."
+        return Verdict("GPU-bound", place, reason)
+
+    starts, ends = spans.merged(work["start"], work["end"])
+    # Another process's turns leave long gaps on the GPU, so the pace at which the host launched counts too.
+    launching = max(_short(starts[1:] - ends[:-1]), _short(np.diff(np.sort(run.issued))) - busy)
+    idle_between_launches = launching > idle / 2
+    syncs, launches = int(lines["syncs"].sum()), int(lines["launches"].sum())
+    # Without the syncs, the host's waiting and the GPU's idling could have overlapped.
+    lost_to_syncs = syncs >= _FEW_SYNCS and min(spans.covered(run.waits), idle) >= _SYNC_SHARE * span
+    never_queued = syncs >= max(_MANY, launches / _LAUNCHES_PER_SYNC) and idle_between_launches
+    if lost_to_syncs or never_queued:
+        index, place, where = worst(lines["waited"] * lines["syncs"])
+        times = counted(int(lines["syncs"][index]), "time")
+        return Verdict("held up by syncs", place, f"{where} waited for the GPU {times}, and {was_idle}.")
+
+    if idle_between_launches and len(work) >= _MANY:
+        index, place, where = worst(np.bincount(run.work_places, minlength=len(lines)))
+        what = "launches" if (work["kind"] == KERNEL).all() else "launches and copies"
+        many = f"{len(work):,} {what} of {duration(busy / len(work))} each"
+        share = percent(float(np.mean(run.work_places == index)))
+        return Verdict("launch-bound", place, f"{was_idle}, between {many}; {where} made {share} of them.")
+
+    working = (lines["host"] - lines["waited"]).clip(min=0)
+    index, place, where = worst(working)
+    spent = f"{where} spent {duration(working[index])} on the host"
+    return Verdict("host-bound", place, f"{was_idle if len(work) else 'nothing ran on the GPU'}; {spent}.")
+
+
+def _short(gaps: Integers) -> float:
+    return float(gaps[gaps < _LAUNCH_GAP].sum() / 1e9)
+
+
+def _where(places: list[Place], index: int) -> str:
+    if not index:
+        return "code outside your lines"
+    place = places[index]
+    return f"line {place.line}" + ("" if origin(place) == origin(places[1]) else f" of {origin(place)}")
+
+
+def origin(place: Place) -> str:
+    return f"In[{place.cell}]" if place.cell is not None else place.file.replace("\\", "/").rpartition("/")[2]

@@ -1,0 +1,1 @@
+"""The user's variables: which are in scope, and which arrays they hold."""

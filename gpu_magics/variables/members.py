@@ -1,0 +1,253 @@
+"""What an object holds, and how to spell each part. Only Python's own descriptors run: no user code."""
+
+import gc
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import _lru_cache_wrapper, partial
+from inspect import CO_OPTIMIZED
+from itertools import chain, repeat
+from operator import is_
+from types import (
+    AsyncGeneratorType,
+    CellType,
+    CoroutineType,
+    FrameType,
+    FunctionType,
+    GeneratorType,
+    GetSetDescriptorType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    TracebackType,
+)
+from typing import Any, NamedTuple
+
+from gpu_magics.display.blocks import Displayable
+from gpu_magics.host.notebook import Notebook
+from gpu_magics.libraries.base import Library
+
+Spell = Callable[[str, int, Any], str]  # the holder's expression, the member's position, and its key
+
+
+class Members(NamedTuple):
+    values: Iterator[object]
+    spell: Spell
+    keys: Iterator[object] = repeat(None)
+
+
+Opener = Callable[[Any], Iterable[Members]]
+
+# Through these, everything in the kernel can be reached; what they hold is listed as hidden instead.
+_MACHINERY = frozenset(
+    {"IPython", "ipykernel", "jupyter_client", "zmq", "tornado", "comm", "logging", "_pytest"}
+)
+_LONGEST_KEY = 60
+_FEW_KEYS = 100
+_ALWAYS_STR = repeat(str)
+_class_dict = vars(type)["__dict__"].__get__
+_bases = vars(type)["__mro__"].__get__
+_is_own_file = Notebook().is_user_code
+
+
+def openers(kind: type, libraries: Iterable[Library]) -> list[Opener]:
+    """The ways to look into an object of this type. None for a type that holds nothing worth finding."""
+    if _package(_class_dict(kind).get("__module__")) in _MACHINERY:
+        return []
+    if issubclass(kind, Displayable):  # our results hold names and numbers, and a report holds very many
+        return []
+    for library in libraries:
+        if issubclass(kind, library.container_types()):
+            return [partial(_library_members, library)]
+    if issubclass(kind, type):
+        return [_class_attributes]
+    if issubclass(kind, ModuleType):
+        return [_module_attributes]
+    found = [opener for base, opener in _BUILT_IN if issubclass(kind, base)]
+    descriptors = [item for base in _bases(kind)[:-1] for item in _class_dict(base).items()]
+    own_dict = next(
+        (d for name, d in descriptors if name == "__dict__" and type(d) in _PLAIN_DESCRIPTORS), None
+    )
+    if own_dict:
+        found.append(partial(_attributes, own_dict))
+    slots = {
+        name: slot
+        for name, slot in descriptors
+        if type(slot) is MemberDescriptorType and "__slots__" in _class_dict(slot.__objclass__)
+    }
+    return [*found, partial(_slots, slots)] if slots else found
+
+
+def _package(module: object) -> str:
+    return module.partition(".")[0] if type(module) is str else ""
+
+
+def _is_literal(key: object) -> bool:
+    kind = type(key)
+    if kind is tuple:
+        return len(key) < 8 and all(map(_is_literal, key))  # type: ignore[arg-type, call-overload]
+    if kind is str or kind is bytes:
+        return len(key) <= _LONGEST_KEY  # type: ignore[arg-type]
+    if kind is int or kind is float:
+        return abs(key) < 1e30  # type: ignore[arg-type]
+    return kind is bool or key is None
+
+
+def _spell_index(holder: str, position: int, key: None) -> str:
+    return f"{holder}[{position}]"
+
+
+def _spell_iterated(holder: str, position: int, key: None) -> str:
+    return f"list({holder})[{position}]"
+
+
+def _spell_item(holder: str, position: int, key: object) -> str:
+    if type(key) is str and key.isidentifier() and len(key) <= _LONGEST_KEY:
+        return f'{holder}["{key}"]'
+    return f"{holder}[{key!r}]" if _is_literal(key) else f"list({holder}.values())[{position}]"
+
+
+def _spell_attribute(holder: str, position: int, name: object) -> str:
+    if type(name) is str and name.isidentifier():
+        return f"{holder}.{name}"
+    return _spell_item(f"vars({holder})", position, name)
+
+
+def _spell_suffix(holder: str, position: int, suffix: str) -> str:
+    return holder + suffix
+
+
+def _spell_template(holder: str, position: int, template: str) -> str:
+    return template.replace("{}", holder)
+
+
+def named(pairs: Iterable[tuple[str, object]], spell: Spell = _spell_suffix) -> list[Members]:
+    members = dict(pairs)
+    return [Members(iter(members.values()), spell, iter(members))] if members else []
+
+
+def _library_members(library: Library, container: object) -> list[Members]:
+    return named(library.members(container))
+
+
+def _sequence(base: Any, spell: Spell, container: object) -> list[Members]:
+    return [Members(base.__iter__(container), spell)]
+
+
+def _items(mapping: dict[object, object]) -> list[Members]:
+    keys = dict.keys(mapping)
+    if "__builtins__" in keys:  # a module's globals
+        return []
+    values = Members(iter(dict.values(mapping)), _spell_item, iter(keys))
+    if len(keys) <= _FEW_KEYS and all(map(is_, map(type, keys), _ALWAYS_STR)):
+        return [values]
+    return [values, Members(iter(keys), _spell_iterated)]
+
+
+def _proxied(proxy: object) -> list[Members]:
+    mapping = gc.get_referents(proxy)[0]
+    return _items(mapping) if issubclass(type(mapping), dict) else []
+
+
+def _attributes(descriptor: Any, instance: object) -> list[Members]:
+    attributes = descriptor.__get__(instance)
+    if not issubclass(type(attributes), dict):
+        return []
+    return [Members(iter(dict.values(attributes)), _spell_attribute, iter(dict.keys(attributes)))]
+
+
+def _slots(slots: dict[str, Any], instance: object) -> list[Members]:
+    filled = []
+    for name, slot in slots.items():
+        with suppress(AttributeError):
+            filled.append((name, slot.__get__(instance)))
+    return named(filled, _spell_attribute)
+
+
+def _module_attributes(module: ModuleType) -> list[Members]:
+    """Only of the user's own modules."""
+    attributes = vars(ModuleType)["__dict__"].__get__(module)
+    file = attributes.get("__file__")
+    if type(file) is not str or not _is_own_file(file) or attributes.get("__name__") == "__main__":
+        return []
+    return named(((name, value) for name, value in attributes.items() if name[:2] != "__"), _spell_attribute)
+
+
+def _class_attributes(kind: type) -> list[Members]:
+    """Only of the user's own classes."""
+    attributes = _class_dict(kind)
+    name = attributes.get("__module__")
+    module = sys.modules.get(name) if type(name) is str else None
+    own = type(module) is ModuleType and (name == "__main__" or _module_attributes(module))
+    return named(attributes.items(), _spell_attribute) if own else []
+
+
+def _function(function: FunctionType) -> list[Members]:
+    names = ("__closure__", "__defaults__", "__kwdefaults__")
+    return named(((name, held) for name in names if (held := getattr(function, name))), _spell_attribute)
+
+
+def _fields(base: type, names: tuple[str, ...], instance: object) -> list[Members]:
+    return named(((name, vars(base)[name].__get__(instance)) for name in names), _spell_attribute)
+
+
+def _cell(cell: CellType) -> list[Members]:
+    return named((".cell_contents", contents) for contents in gc.get_referents(cell))
+
+
+def _referents(holder: object) -> list[Members]:
+    spell: Spell = lambda holder, position, _: f"gc.get_referents({holder})[{position}]"  # noqa: E731
+    return [Members(iter(gc.get_referents(holder)), spell)]
+
+
+def _suspended(attribute: str, generator: object) -> list[Members]:
+    frame: FrameType | None = getattr(generator, attribute)
+    if frame is None or not frame.f_code.co_flags & CO_OPTIMIZED:
+        return []
+    variables = frame.f_locals
+    found = named((f'.{attribute}.f_locals["{name}"]', value) for name, value in variables.items())
+    if type(variables) is dict:  # before Python 3.13 a snapshot, which would outlive the variables
+        variables.clear()
+    return found
+
+
+def _frames(traceback: TracebackType | None) -> list[Members]:
+    """A finished function's variables have no expression, so they get a qualified name."""
+    found = []
+    while traceback is not None:
+        frame, traceback = traceback.tb_frame, traceback.tb_next
+        package = _package(frame.f_globals.get("__name__"))
+        if frame.f_code.co_flags & CO_OPTIMIZED and package not in _MACHINERY and package != "gpu_magics":
+            function = frame.f_code.co_qualname
+            variables = ((f"{function}.<locals>.{name}", value) for name, value in frame.f_locals.items())
+            found += named(variables, _spell_template)
+    return found
+
+
+def _exception(error: BaseException) -> Iterable[Members]:
+    return chain(
+        _frames(vars(BaseException)["__traceback__"].__get__(error)),
+        _fields(BaseException, ("args", "__cause__", "__context__"), error),
+    )
+
+
+_PLAIN_DESCRIPTORS = (GetSetDescriptorType, MemberDescriptorType)
+_BUILT_IN: tuple[tuple[type, Opener], ...] = (
+    *((base, partial(_sequence, base, _spell_index)) for base in (list, tuple, deque)),
+    *((base, partial(_sequence, base, _spell_iterated)) for base in (set, frozenset)),
+    (dict, _items),
+    (MappingProxyType, _proxied),
+    (FunctionType, _function),
+    (CellType, _cell),
+    (MethodType, partial(_fields, MethodType, ("__self__", "__func__"))),
+    (partial, partial(_fields, partial, ("func", "args", "keywords"))),
+    (_lru_cache_wrapper, _referents),
+    (GeneratorType, partial(_suspended, "gi_frame")),
+    (CoroutineType, partial(_suspended, "cr_frame")),
+    (AsyncGeneratorType, partial(_suspended, "ag_frame")),
+    (BaseException, _exception),
+    (BaseExceptionGroup, partial(_fields, BaseExceptionGroup, ("exceptions",))),
+    (TracebackType, _frames),
+)

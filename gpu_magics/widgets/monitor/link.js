@@ -1,0 +1,144 @@
+// A view's copy of the kernel's recording, and its knowledge of how fresh that copy is.
+import { send } from "../common.js";
+
+export const LAYERS = ["inUse", "cached", "rest", "others", "unattributed"];
+const COLUMNS = ["time", "cell", ...LAYERS, "used", "utilisation"];
+const MOST_ROWS = 12000; // beyond this we ask for the kernel's thinned copy
+const GRACE = 3; // seconds for a message to arrive
+
+const clock = () => Date.now() / 1000;
+const randomId = () => Math.random().toString(36).slice(2);
+
+/** The index of the last value that is at most `limit`, or -1. */
+export function lastAtMost(length, valueAt, limit) {
+  let [low, high] = [0, length];
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if (valueAt(middle) <= limit) low = middle + 1;
+    else high = middle;
+  }
+  return low - 1;
+}
+
+/** One device's rows, an array for each column. A row holds until the next. NaN is unknown. */
+export class Track {
+  peaks = { used: -1, inUse: -1 }; // row indices
+  known = new Set(); // the columns that ever had a figure
+
+  constructor() {
+    for (const column of COLUMNS) this[column] = [];
+  }
+
+  add(row) {
+    const index = this.time.length;
+    if (row[0] === this.time.at(-1) && COLUMNS.every((name, i) => Object.is(row[i], this[name].at(-1)))) return;
+    COLUMNS.forEach((column, i) => {
+      this[column].push(row[i]);
+      if (!Number.isNaN(row[i])) this.known.add(column);
+    });
+    for (const [column, best] of Object.entries(this.peaks)) {
+      if (this[column][index] > (this[column][best] ?? -1)) this.peaks[column] = index;
+    }
+  }
+
+  indexAt(time) {
+    return lastAtMost(this.time.length, (i) => this.time[i], time);
+  }
+}
+
+export class Link {
+  tracks = [];
+  marks = [];
+  sampled = NaN; // by the kernel's clock, as every time here is
+  lost = false;
+  #count = null; // of the updates that we have had without a gap; null asks for everything
+  #offset = 0;
+  #askedAt = null;
+  #heardAt = clock();
+  #changedAt = clock();
+  #view = randomId();
+
+  constructor(model, onMessage) {
+    this.model = model;
+    this.listener = (message, buffers) => {
+      if (message.type !== "freed") this.#receive(message, buffers?.[0]);
+      onMessage(message);
+    };
+    model.on("msg:custom", this.listener);
+    model.on("comm_live_update", this.#askSoon); // Jupyter's sign that the kernel has restarted
+    this.ask();
+  }
+
+  get status() {
+    return this.model.get("_status");
+  }
+
+  get running() {
+    const mark = this.marks.at(-1);
+    return mark?.end === null ? mark : null;
+  }
+
+  get now() {
+    return clock() + this.#offset;
+  }
+
+  /** Whether the kernel has missed a moment at which it should have spoken. Otherwise silence is no change. */
+  get stale() {
+    const patience = GRACE + 2 * this.status.interval;
+    if (this.lost || this.status.failure?.[2]) return true;
+    if (this.#heardAt + this.#offset - this.sampled > patience) return true; // it answers, but its sampler hangs
+    if (this.running) return clock() - this.#heardAt > patience;
+    return this.#askedAt !== null && clock() - Math.max(this.#askedAt, this.#heardAt) > patience;
+  }
+
+  tell(message) {
+    this.lost = !send(this.model, { ...message, view: this.#view });
+  }
+
+  /** Says that we are still here, and fetches whatever we have missed. */
+  ask() {
+    globalThis.gpuMagicsPage ??= randomId();
+    this.#askedAt ??= clock();
+    this.nextAsk = clock() + 60;
+    this.tell({ type: "ask", page: globalThis.gpuMagicsPage, has: this.#count });
+  }
+
+  /** Call often. The longer nothing changes, the less often it asks. During a cell, questions would pile up. */
+  keepInTouch() {
+    const overdue = clock() >= this.nextAsk || (this.#count === null && this.#askedAt === null);
+    if (overdue && (!this.running || this.#askedAt === null)) this.ask();
+  }
+
+  close() {
+    this.model.off("msg:custom", this.listener);
+    this.model.off("comm_live_update", this.#askSoon);
+    this.tell({ type: "leave" });
+  }
+
+  #askSoon = () => (this.nextAsk = 0);
+
+  #receive({ type, count, now, sampled, marks }, bytes) {
+    const answer = type !== "update";
+    if (type === "whole") [this.tracks, this.marks, this.#count] = [[], [], count];
+    else if (this.#count !== null) this.#count = count - this.#count === (answer ? 0 : 1) ? count : null;
+
+    const values = new Float64Array(bytes?.buffer.slice(bytes.byteOffset, bytes.byteOffset + bytes.byteLength));
+    for (let i = 0; i < values.length; i += COLUMNS.length + 1) {
+      const track = (this.tracks[values[i]] ??= new Track());
+      track.add(values.subarray(i + 1, i + 1 + COLUMNS.length));
+      if (track.time.length > MOST_ROWS / Math.max(1, this.tracks.length / 10) + 100) this.#count = null;
+    }
+    for (const [number, start, end, source, failed] of marks) {
+      if (this.marks.at(-1)?.start === start) this.marks.pop();
+      else if (this.running) this.running.end = start;
+      this.marks.push({ number, start, end, source, failed });
+    }
+
+    [this.#offset, this.#heardAt, this.sampled, this.lost] = [now - clock(), clock(), sampled, false];
+    if (values.length || !answer) this.#changedAt = clock();
+    if (answer) {
+      this.#askedAt = null;
+      this.nextAsk = clock() + Math.min(Math.max((clock() - this.#changedAt) / 4, 5), 60);
+    }
+  }
+}

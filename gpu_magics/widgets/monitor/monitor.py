@@ -1,0 +1,264 @@
+"""The live monitor: a sampler thread, the notebook's cells, and the messages that tie them to the page."""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
+from numbers import Real
+from time import time
+from typing import TYPE_CHECKING, Any
+
+import traitlets
+
+from gpu_magics.display.blocks import Block
+from gpu_magics.errors import BadType, BadValue
+from gpu_magics.host.notebook import CellRun
+from gpu_magics.memory.cluster.poll import ClusterPoll
+from gpu_magics.memory.live.history import Track
+from gpu_magics.memory.live.largest_variables import largest_variables
+from gpu_magics.memory.live.local import LocalReader
+from gpu_magics.memory.live.recording import Recording
+from gpu_magics.memory.live.sampler import Sampler, fork_guard
+from gpu_magics.memory.live.samples import Sample
+from gpu_magics.memory.report.advice import hidden_advice
+from gpu_magics.memory.report.release import release_memory
+from gpu_magics.widgets.base import NotebookWidget, script
+from gpu_magics.widgets.monitor import messages, static
+from gpu_magics.widgets.monitor.open_views import Audience
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SHORTEST_INTERVAL, DEFAULT_INTERVAL, LONGEST_INTERVAL = 0.01, 0.2, 60.0
+_PICTURE_SECONDS = 3.0
+_PULSE_SECONDS = 1.0  # while a cell runs the page cannot ask whether we are alive, so we tell it
+
+
+class MemoryMonitor(NotebookWidget):
+    """A live chart of each GPU's memory by owner, with the notebook's cells on its time axis.
+
+    It takes a sample every `interval` seconds, and before and after each cell, without starting CUDA or
+    waiting for the GPU. `client`, a `distributed.Client`, makes it watch that Dask cluster, at most once a
+    second. `device` limits it to one of this machine's GPUs. Once displayed it samples while a view of it is
+    open; a monitor that is never displayed samples until `close()`.
+    """
+
+    _esm = script(
+        "common.js", *(f"monitor/{part}.js" for part in ("link", "chart", "card", "table", "monitor"))
+    )
+    _css = script("common.css", "monitor/monitor.css")
+    # What seldom changes. Samples go as messages, which are not saved with the notebook.
+    _sources: Any = traitlets.List().tag(sync=True)
+    _status: Any = traitlets.Dict().tag(sync=True)
+
+    def __init__(
+        self, interval: float = DEFAULT_INTERVAL, client: Any = None, *, device: int | None = None
+    ) -> None:
+        if not isinstance(interval, (float, Real)) or isinstance(interval, bool):
+            raise BadType(f"the interval is a number of seconds, not {type(interval).__name__}")
+        if not SHORTEST_INTERVAL <= interval <= LONGEST_INTERVAL:
+            raise BadValue(f"the interval is {SHORTEST_INTERVAL} to {LONGEST_INTERVAL:.0f} s, not {interval}")
+        if client is not None and device is not None:
+            raise BadValue("a device can be chosen on this machine, not in a cluster")
+        self._cluster = None if client is None else ClusterPoll(client)
+        self._read: Callable[[], Sample] = self._cluster.sample if self._cluster else LocalReader(device)
+        first = self._read()
+        super().__init__()
+        self._interval = float(interval)
+        self._lock = threading.RLock()
+        self._recording = Recording(time())
+        self._audience = Audience(self._recording.began)
+        self._sampler: Sampler | None = None
+        self._sent, self._sent_at, self._pictured_at = 0, 0.0, time()
+        self._waiting: dict[str, Callable[[], None]] = {}  # what the page asked for while a cell ran
+        self._loop: asyncio.AbstractEventLoop | None = None
+        with suppress(RuntimeError):
+            self._loop = asyncio.get_running_loop()
+        self._cleanup.callback(self._notebook.cell_started.subscribe(self._cell_started))
+        self._cleanup.callback(self._notebook.cell_ended.subscribe(self._cell_ended))
+        if cell := self._notebook.running:
+            self._recording.start_cell(self._recording.began, cell)
+        self._recording.add(self._recording.began, first)
+        self._list_variables()
+        self._publish()
+        self._start()
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """A row for each change on each device, in bytes. It stays after `close()`.
+
+        `in_use`, `cached`, `rest_of_process`, `other_processes` and `unattributed` add up to `used`; what is
+        unknown is <NA>. `cell` is the number of the cell that was running. Old rows are thinned, peaks kept.
+        """
+        with self._lock:
+            return self._recording.frame()
+
+    def close(self) -> None:
+        """Stop sampling, and leave a static picture in the notebook."""
+        if self._closed:
+            return
+        with self._lock:
+            sampler, self._sampler = self._sampler, None
+        if sampler:
+            sampler.join()
+        super().close()
+
+    # Sampling
+
+    def _start(self) -> None:
+        self._sampler = Sampler(self._tick, self._pause)
+
+    def _pause(self) -> float:
+        return max(self._interval, self._cluster.shortest_interval) if self._cluster else self._interval
+
+    def _stop_if_unwatched(self) -> None:
+        if self._sampler and self._audience.gone:
+            self._sampler.stop()
+            self._sampler = None
+            self._recording.add_gap(self._now())
+            self._recording.end_cell(self._now(), failed=False)
+
+    def _now(self) -> float:
+        return max(time(), self._recording.sampled)  # the clock can be set back
+
+    def _tick(self, hurried: bool) -> None:
+        sample = None
+        try:
+            with nullcontext() if self._cluster else fork_guard.reading:
+                sample = self._read()
+        except Exception as error:  # printed from here, it would land in whichever cell ran last
+            with self._lock:
+                self._recording.add_failure(self._now(), error)
+        with self._lock:
+            if not self._sampler:
+                return
+            recording, now = self._recording, self._now()
+            self._publish(recording.add(now, sample, exactly=hurried) if sample else recording.add_gap(now))
+            # Without the extension there is no telling a silent view from a busy kernel.
+            between_cells = not self._notebook.running and self._notebook.front_end() != "unknown"
+            self._audience.pass_time(now, idle=between_cells)
+            self._stop_if_unwatched()
+
+    def _sample_now(self) -> None:
+        # A cluster takes a while to answer, and no cell should wait for that.
+        if (sampler := self._sampler) and not self._cluster:
+            sampler.hurry()
+
+    def _list_variables(self) -> None:
+        try:
+            if not self._cluster:
+                devices = [track.source.device for track in self._recording.history.tracks.values()]
+                self._recording.variables = largest_variables(devices)
+        except Exception as error:
+            self._recording.add_failure(self._now(), error)
+
+    # Cells
+
+    def _cell_started(self, cell: CellRun) -> None:
+        self._sample_now()
+        with self._lock:
+            if not self._sampler:
+                return
+            self._recording.start_cell(self._now(), cell)
+            self._publish(always=True)
+        # This waits for the kernel's sending thread. A cell that keeps the GIL would hold our message back.
+        sys.stdout.flush()
+
+    def _cell_ended(self, cell: CellRun) -> None:
+        with self._lock:
+            if self._sampler:
+                self._list_variables()  # first: it leads the libraries to custom pools
+        self._sample_now()
+        with self._lock:
+            if self._sampler:
+                self._recording.end_cell(self._now(), failed=cell.error is not None)
+                self._publish(always=True)
+        self._do_waiting()
+        # A notebook that is saved while the monitor is live keeps this picture.
+        if self._notebook.front_end() == "batch" or time() - self._pictured_at >= _PICTURE_SECONDS:
+            self._pictured_at = time()
+            self._show_static()
+
+    # The page
+
+    def _publish(self, changed: Sequence[Track] = (), *, always: bool = False) -> None:
+        recording, now = self._recording, self._now()
+        front_end = self._notebook.front_end()
+        sources = [messages.source(track) for track in recording.history.tracks.values()]
+        status = {
+            **messages.status(recording),
+            "interval": self._pause(),
+            "cluster": self._cluster is not None,
+            "knowsCells": front_end != "unknown",
+            "closed": self._closed,
+        }
+        if (sources, status) != (self._sources, self._status):  # setting a trait is slow, changed or not
+            self._sources, self._status = sources, status
+        silent = recording.running or front_end == "unknown"
+        pulse = always or (silent and now - self._sent_at >= _PULSE_SECONDS)
+        if (changed or pulse) and front_end in ("page", "unknown"):
+            self._sent, self._sent_at = self._sent + 1, now
+            self.send(*messages.update(recording, self._sent, now, None if pulse else changed))
+
+    def _answer(self, message: dict[str, Any]) -> None:
+        request = message["type"]
+        if request in ("free", "close"):
+            self._waiting[request] = self._free if request == "free" else self.close
+            # On the notebook's own thread, whose FFT plans these are, and never in the middle of a cell.
+            if self._loop:
+                self._loop.call_soon_threadsafe(self._do_waiting)
+            else:
+                self._do_waiting()
+            return
+        with self._lock:
+            if request == "leave":
+                self._audience.leave(message["view"])
+                self._stop_if_unwatched()
+                if self._closed and self._audience.gone:
+                    super()._close_model()
+                return
+            self._audience.hear(message["view"], message["page"])
+            if not self._sampler and not self._closed:
+                self._audience.pass_time(self._now(), idle=False)
+                self._start()
+                if cell := self._notebook.running:
+                    self._recording.start_cell(self._now(), cell)
+            self.send(*messages.answer(self._recording, self._sent, self._now(), message["has"]))
+
+    def _do_waiting(self) -> None:
+        while self._waiting and not self._notebook.running:
+            self._waiting.pop(next(iter(self._waiting)))()
+
+    def _free(self) -> None:
+        try:
+            outcome = self._cluster.release() if self._cluster else _free_here()
+        except Exception as error:
+            outcome = f"Could not free the caches: {error}"
+        self._sample_now()
+        self.send({"type": "freed", "outcome": outcome})
+
+    def _ipython_display_(self) -> None:
+        super()._ipython_display_()
+        with self._lock:
+            if self._notebook.front_end() == "page":
+                self._audience.expect()
+
+    def _close_model(self) -> None:
+        with self._lock:
+            self._recording.end_cell(self._now(), failed=False)
+            self._publish(always=True)
+            # Jupyter cannot replace an output after a reload, or inside a box. Such a view stays, frozen.
+            if not (self._audience.reloaded or (self._audience.pages() and not self._updaters)):
+                super()._close_model()
+
+    def _blocks(self) -> list[Block]:
+        with self._lock:
+            return static.blocks(self._recording)
+
+
+def _free_here() -> str:
+    release = release_memory()
+    return " ".join(filter(None, (release.summary, hidden_advice(release.after.holdings), *release.notes)))

@@ -1,0 +1,93 @@
+// More GPUs than there is room to chart: a row for each, sortable. The chosen one gets the chart.
+import { el, size } from "../common.js";
+import { percent, refill, swatch } from "./card.js";
+import { LAYERS } from "./link.js";
+
+const FIGURES = { Used: size, "In use": size, Cached: size, Peak: size, "Util.": percent };
+const HEADINGS = ["Device", "Fullness", ...Object.keys(FIGURES)];
+const ROW = 20; // pixels, as in monitor.css
+const IN_SIGHT = 13;
+const DRAWN = 3 * IN_SIGHT; // laying out a thousand rows would make the page stutter
+const collator = new Intl.Collator("en", { numeric: true });
+
+export class DeviceTable {
+  chosen = 0;
+  #rows = [];
+  #order = [];
+  #sort = { column: 0, sign: 1 };
+
+  constructor(redraw) {
+    this.redraw = redraw;
+    this.headings = HEADINGS.map((title, column) => {
+      const click = () => {
+        this.#sort = { column, sign: column === this.#sort.column ? -this.#sort.sign : column ? -1 : 1 };
+        redraw();
+      };
+      return el("th", {}, el("button", { click }, title));
+    });
+    this.body = el("tbody");
+    const table = el("table", {}, el("thead", {}, el("tr", {}, ...this.headings)), this.body);
+    const props = { class: "gm-table", tabindex: 0, role: "group", "data-lm-suppress-shortcuts": "" };
+    this.node = el("div", { ...props, keydown: (event) => this.#key(event), scroll: redraw }, table);
+    this.node.ariaLabel = "Devices. The up and down keys choose the one to chart.";
+  }
+
+  draw(tracks, sources, scene) {
+    const readers = sources.map((_, index) => {
+      const track = tracks[index];
+      const now = track?.indexAt(scene.known);
+      return (column, row = now) => track?.[column][row] ?? NaN;
+    });
+    const values = sources.map(({ title, total, splitKnown }, index) => {
+      const at = readers[index];
+      const peak = at("used", tracks[index]?.peaks.used);
+      return [title, at("used") / total, at("used"), at("inUse"), splitKnown ? at("cached") : NaN, peak, at("utilisation")];
+    });
+    const { column, sign } = this.#sort;
+    this.headings.forEach((heading, i) => {
+      heading.ariaSort = i !== column ? null : sign > 0 ? "ascending" : "descending";
+    });
+    const compare = (a, b) =>
+      column ? Number.isNaN(a) - Number.isNaN(b) || sign * (a - b) : sign * collator.compare(a, b);
+    this.#order = [...values.keys()].sort((a, b) => compare(values[a][column], values[b][column]) || 0);
+
+    const first = Math.max(Math.floor(this.node.scrollTop / ROW) - IN_SIGHT, 0);
+    const drawn = this.#order.slice(first, first + DRAWN);
+    const rows = drawn.map((index) => this.#row(index, sources[index], values[index].slice(2), readers[index]));
+    const space = (count) => (count ? [el("tr", { style: `height:${count * ROW}px`, "aria-hidden": true })] : []);
+    const below = sources.length - first - drawn.length;
+    refill(this.body, [first, drawn, below], () => [...space(first), ...rows, ...space(below)]);
+  }
+
+  #row(index, source, figures, at) {
+    const node = (this.#rows[index] ??= el("tr", { click: () => this.#choose(index) }));
+    const texts = Object.values(FIGURES).map((format, i) => format(figures[i]));
+    if (!source.splitKnown) texts[1] = `at most ${texts[1]}`;
+    refill(node, [source.title, texts], () => {
+      const parts = LAYERS.filter((layer) => at(layer) > 0).map((layer) => {
+        const part = swatch(layer);
+        part.style.width = `${(100 * at(layer)) / source.total}%`;
+        return part;
+      });
+      const bar = el("div", { class: "gm-bar", title: `${texts[0]} of ${size(source.total)}` }, ...parts);
+      return [source.title, bar, ...texts].map((content) => el("td", {}, content));
+    });
+    node.ariaCurrent = index === this.chosen;
+    return node;
+  }
+
+  #choose(index) {
+    this.chosen = index;
+    this.redraw();
+  }
+
+  #key(event) {
+    const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+    if (!step) return;
+    event.preventDefault();
+    event.stopPropagation();
+    const place = Math.min(Math.max(this.#order.indexOf(this.chosen) + step, 0), this.#order.length - 1);
+    this.node.scrollTop = Math.min(Math.max(this.node.scrollTop, (place + 1 - IN_SIGHT) * ROW), place * ROW);
+    this.#choose(this.#order[place]);
+  }
+}

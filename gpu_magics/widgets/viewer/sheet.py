@@ -1,0 +1,132 @@
+"""An array or a set of records as the viewer pages through it. Each read copies only what is shown."""
+
+from collections.abc import Hashable, Mapping
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from gpu_magics.arrays.reading import dense
+from gpu_magics.arrays.reading.columns import distinct, flat_columns, record_arrays
+from gpu_magics.arrays.reading.dense import Dense, LibraryDense
+from gpu_magics.arrays.statistics import reductions
+from gpu_magics.errors import BadValue
+
+PAGE_ROWS, PAGE_COLUMNS = 10, 8
+VECTOR_COLUMNS = 5  # a vector is wrapped, to show more than a thin strip of it
+_FEWER_COLUMNS = {"float64": 5, "complex64": 4, "complex128": 2}  # all their digits must fit across a cell
+
+Index = tuple[int, ...]
+
+
+class Cursor(NamedTuple):
+    """One element, and the axes that run down and across the page. The index picks the slice on the rest."""
+
+    place: Index
+    axes: Index
+
+
+class Page(NamedTuple):
+    row_labels: list[str]
+    column_labels: list[str]
+    cells: list[list[str]]
+    first: Index  # the row and column of the top left cell; for a vector, its one index
+    steps: Index  # from one page to the next, likewise
+
+
+class Sheet:
+    """Records count as an array with one more axis, which runs over their columns."""
+
+    def __init__(self, x: object) -> None:
+        self.array: Dense | None = None
+        self.columns: Mapping[Hashable, Dense] = {}
+        self.frame: pd.DataFrame | None = None  # a table comes to the host whole
+        found = dense.read(x)
+        if isinstance(found, Dense) and not found.dtype.names:
+            self.array, self.shape = found, found.shape
+            return
+        if found is None or isinstance(found, Dense):
+            arrays, rows = record_arrays(x, found)
+        else:
+            self.frame = pd.DataFrame(found, copy=False)
+            arrays = distinct((name, _shown(column)) for name, column in self.frame.items())
+            rows = (len(self.frame),)
+        self.columns = flat_columns(arrays, len(rows))
+        self.shape = (*(rows or (1,)), len(self.columns))
+
+    def start(self) -> Cursor:
+        return Cursor((0,) * len(self.shape), tuple(range(len(self.shape)))[-2:])
+
+    def checked(self, cursor: Cursor) -> Cursor:
+        """With negative indexes counted from the end, and those left out taken as 0."""
+        ndim, axes = len(self.shape), cursor.axes
+        if len(cursor.place) > ndim:
+            raise BadValue(f"{list(cursor.place)} has too many indexes for the shape {self.shape}")
+        if not all(-length <= i < length for i, length in zip(cursor.place, self.shape, strict=False)):
+            raise BadValue(f"{list(cursor.place)} is outside the shape {self.shape}")
+        movable = set(range(ndim))
+        if len(movable.intersection(axes)) != len(axes) or len(axes) != min(ndim, 2):
+            raise BadValue(f"the rows and columns need different axes, from 0 to {ndim - 1}")
+        if self.array is None and axes[1] != ndim - 1:
+            raise BadValue("the fields of records are always the columns")
+        place = (*cursor.place, *(0,) * (ndim - len(cursor.place)))
+        return Cursor(tuple(i % max(length, 1) for i, length in zip(place, self.shape, strict=True)), axes)
+
+    def plane(self, cursor: Cursor, spans: tuple[slice, ...] = (slice(None), slice(None))) -> Dense:
+        """The slice that the cursor is in, with its rows first."""
+        assert self.array is not None
+        part = self.array[_key(cursor, spans)]
+        return part.transposed() if list(cursor.axes) != sorted(cursor.axes) else part
+
+    def page(self, cursor: Cursor) -> Page:
+        if not prod(self.shape):
+            return Page([], [], [], (), ())
+        across = _FEWER_COLUMNS.get(self.array.dtype.name if self.array else "", PAGE_COLUMNS)
+        wrapped = min(across, VECTOR_COLUMNS)
+        steps = ((), (PAGE_ROWS * wrapped,), (PAGE_ROWS, across))[len(cursor.axes)]
+        first = tuple(
+            cursor.place[axis] // step * step for axis, step in zip(cursor.axes, steps, strict=True)
+        )
+        spans = tuple(slice(start, start + step) for start, step in zip(first, steps, strict=True))
+        if len(steps) < 2:
+            values = _texts(self.plane(cursor, spans))
+            width = wrapped if len(values) > PAGE_ROWS or any(first) else 1
+            starts = range(0, len(values), width)
+            labels = [f"+{offset}" for offset in range(width)] if width > 1 else ["value"]
+            cells = [values[start : start + width] for start in starts]
+            return Page([str(sum(first) + start) for start in starts], labels, cells, first, steps)
+        rows, columns = (range(self.shape[axis])[span] for axis, span in zip(cursor.axes, spans, strict=True))
+        if self.array is not None:
+            values = _texts(self.plane(cursor, spans))
+            cells = [values[start : start + len(columns)] for start in range(0, len(values), len(columns))]
+            return Page(list(map(str, rows)), list(map(str, columns)), cells, first, steps)
+        shown = list(self.columns.items())[spans[1]]
+        key = _key(cursor, spans)[:-1]
+        texts = [_texts(column[key]) if column.shape else _texts(column) * len(rows) for _, column in shown]
+        row_labels = rows if self.frame is None else self.frame.index[spans[0]]
+        cells = list(map(list, zip(*texts, strict=True)))
+        return Page(list(map(str, row_labels)), [str(name) for name, _ in shown], cells, first, steps)
+
+    def first_bad(self, *, nan: bool, inf: bool) -> Index | None:
+        if self.array is not None:
+            return reductions.first_bad(self.array, nan=nan, inf=inf)
+        places = (reductions.first_bad(column, nan=nan, inf=inf) for column in self.columns.values())
+        origin = (0,) * (len(self.shape) - 1)
+        return min(((*(at or origin), n) for n, at in enumerate(places) if at is not None), default=None)
+
+
+def _key(cursor: Cursor, spans: tuple[slice, ...]) -> tuple[int | slice, ...]:
+    by_axis = dict(zip(cursor.axes, spans, strict=False))
+    return tuple(by_axis.get(axis, i) for axis, i in enumerate(cursor.place))
+
+
+def _shown(column: "pd.Series[Any]") -> Dense:
+    """Objects keep both the exact integers and the <NA> of a nullable column."""
+    exact = isinstance(column.dtype, np.dtype) or not column.hasnans
+    return LibraryDense(column.to_numpy(None if exact else object))
+
+
+def _texts(part: Dense) -> list[str]:
+    """NumPy writes a number with the fewest digits that give the same value back."""
+    return [str(value) for value in part.to_host().flat]

@@ -1,0 +1,68 @@
+"""How a view refers to its array: weakly where a variable keeps it, and otherwise in plain sight."""
+
+import sys
+import weakref
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
+
+from gpu_magics.arrays.reading.columns import leaves, members
+from gpu_magics.host import notebook
+from gpu_magics.variables import held_by_viewers
+from gpu_magics.variables.search import find_arrays
+
+_SEARCH_SECONDS = 0.05  # an array that is not found in time is held, and listed as hidden
+
+
+def variables_in_sight() -> dict[str, object]:
+    """The notebook's variables, and those of the user's function that called us."""
+    current = notebook.current()
+    frame = current.user_frame(sys._getframe())
+    in_function = frame is not None and frame.f_code.co_name.isidentifier()
+    return {**current.namespace(), **(frame.f_locals if frame and in_function else {})}
+
+
+def name_of(x: object, variables: Mapping[str, object]) -> str | None:
+    """The expression that reaches this very object."""
+    direct = next((name for name, value in variables.items() if value is x), None)
+    found = () if direct else find_arrays(variables, seconds=_SEARCH_SECONDS).arrays
+    return next((each.name for each in found if each.array is x), direct)
+
+
+class Subject:
+    """A dict cannot be referred to weakly, so records are kept member by member."""
+
+    def __init__(self, x: object, name: str | None, let_go: Callable[[], object]) -> None:
+        variables = variables_in_sight()
+        known_as = name_of(x, variables)
+        self.name = name or known_as or "array"
+        held = members(x)
+        self._is_records = held is not None
+        parts = {None: x} if held is None else leaves(held)
+        reachable = set(map(id, variables.values()))
+        if held is not None and not known_as:
+            reachable.update(
+                id(each.array) for each in find_arrays(variables, seconds=_SEARCH_SECONDS).arrays
+            )
+
+        self._weak: dict[Hashable, weakref.ref[object]] = {}
+        for key, part in parts.items():
+            if known_as or id(part) in reachable:
+                with suppress(TypeError):  # numbers, lists and the like allow no weak reference
+                    self._weak[key] = weakref.ref(part)
+        self._strong = {key: None if key in self._weak else part for key, part in parts.items()}
+        self._forget: Callable[[], object] = lambda: None
+        if len(self._weak) < len(parts):
+            self._forget = held_by_viewers.hold(
+                f"%gpuview {self.name}", self._strong if self._is_records else x, let_go
+            )
+
+    def is_gone(self) -> bool:
+        return any(reference() is None for reference in self._weak.values())
+
+    def get(self) -> object:
+        parts = self._strong | {key: reference() for key, reference in self._weak.items()}
+        return parts if self._is_records else parts[None]
+
+    def release(self) -> None:
+        self._forget()
+        self._strong, self._weak = {}, {}

@@ -1,0 +1,26 @@
+import pytest
+
+from gpu_magics.cuda.kernel_names import readable, shortened
+
+
+@pytest.mark.parametrize(
+    ("symbol", "name"),
+    [
+        ("cupy_add__float32_float32_float32", "cupy_add__float32_float32_float32"),
+        ("_Z5saxpyifPfS_", "saxpy"),
+        ("_ZN2ns4fillIfLi4EEEvPT_", "fill<float, 4>"),
+        ("_ZN12_GLOBAL__N_16hiddenEv", "hidden"),
+        ("_Znot mangled after all", "_Znot mangled after all"),
+        ("k" * 100, "k" * 71 + "…"),
+    ],
+)
+def test_a_symbol_becomes_a_short_name(symbol, name):
+    assert readable(symbol) == name
+
+
+def test_a_long_template_keeps_the_operation():
+    functor = "at::native::sum_functor<float, float, float>::operator()(at::TensorIterator&)"
+    wrapper = f"at::native::func_wrapper_t<float, {functor}::{{lambda(float, float)#1}}>"
+    operation = f"at::native::ReduceOp<float, {wrapper}, unsigned int, float, 4, 4>"
+    signature = f"void at::native::reduce_kernel<512, 1, {operation} >({operation})"
+    assert shortened(signature) == "reduce_kernel<ReduceOp, func_wrapper_t, sum_functor, …>"

@@ -1,0 +1,80 @@
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from gpu_magics.host import interrupts
+
+
+def press():
+    signal.raise_signal(signal.SIGINT)
+
+
+def steps_until_interrupted(function):
+    steps, before = [], signal.getsignal(signal.SIGINT)
+    with pytest.raises(KeyboardInterrupt), interrupts.held():
+        function(steps.append)
+    assert signal.getsignal(signal.SIGINT) is before
+    return steps
+
+
+def test_it_waits_for_the_outermost_hold():
+    def work(step):
+        with interrupts.held():
+            press()
+            step("inner")
+        step("outer")
+
+    assert steps_until_interrupted(work) == ["inner", "outer"]
+
+
+def test_a_second_press_goes_through():
+    assert steps_until_interrupted(lambda step: [press(), step(1), press(), step(2)]) == [1]
+
+
+def test_a_wait_delivers_it_through_nested_holds():
+    def work(step):
+        with interrupts.held():
+            press(), step(1), interrupts.deliver(), step(2)
+
+    assert steps_until_interrupted(work) == [1]
+
+
+def test_the_users_code_is_interrupted_at_once_or_never_starts():
+    assert steps_until_interrupted(lambda step: interrupts.lifted(lambda: [step(1), press(), step(2)])) == [1]
+    assert steps_until_interrupted(lambda step: [press(), interrupts.lifted(lambda: step(1))]) == []
+
+
+def test_another_thread_neither_holds_nor_takes_it():
+    def elsewhere():
+        with interrupts.held():
+            interrupts.deliver()
+        return "done"
+
+    with ThreadPoolExecutor() as pool:
+        steps = steps_until_interrupted(lambda step: [press(), step(pool.submit(elsewhere).result())])
+    assert steps == ["done"]
+
+
+def test_a_handler_that_the_cell_sets_stays():
+    before = signal.getsignal(signal.SIGINT)
+    with interrupts.held():
+        interrupts.lifted(lambda: signal.signal(signal.SIGINT, print))
+    assert signal.signal(signal.SIGINT, before) is print
+
+
+def test_an_interrupt_in_a_magics_clean_up_leaves_no_line_hook(kernel):
+    kernel.run("""
+        import signal
+        from unittest import mock
+        from gpu_magics.scopes import lines
+
+        leave = lines.follow_lines.__exit__
+        def interrupted(self, *exception):
+            signal.raise_signal(signal.SIGINT)
+            leave(self, *exception)
+        mock.patch.object(lines.follow_lines, "__exit__", interrupted).start()
+    """)
+    for magic in "%%cudacheck", "%%gpumem --lines", "%%cudatime --profile":
+        assert kernel.attempt(f"{magic}\nx = 1").error == "KeyboardInterrupt"
+        assert kernel.get("len(lines._followers)") == 0
