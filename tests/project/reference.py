@@ -17,7 +17,7 @@ AREAS = {
     "Memory": ("memory", "widgets.monitor"),
     "Time": ("timing",),
     "Errors": ("checks", "cuda"),
-    "Arrays": ("arrays", "widgets.viewer", "info"),
+    "Arrays": ("arrays", "cpp", "dumps", "widgets.viewer", "info"),
     "Small C++ helpers": ("compat",),
 }
 INTRODUCTION = """\
