@@ -2,30 +2,50 @@
 
 import re
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import pytest
 
+from gpu_magics.errors import Refusal
 from tests.project import reference
 from tests.support.child import ROOT
 from tests.support.kernel import Kernel
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```python((?: \w+)*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"^```python(.*?)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+TAGS = re.compile(r"( gpu)?(?: raises=(\w+))?")
+
+
+class Example(NamedTuple):
+    source: str
+    needs_gpu: bool
+    raises: str | None
 
 
 def examples(page):
-    """Each block with its tags: `gpu` needs one, and `raises` must fail."""
-    return [(tags.split(), source) for tags, source in BLOCK.findall(page.read_text(encoding="utf-8"))]
+    """Return the page's Python blocks. The tag `gpu` needs a GPU, and `raises=NAME` expects that error."""
+    found = []
+    for tags, source in BLOCK.findall(page.read_text(encoding="utf-8")):
+        known = TAGS.fullmatch(tags)
+        assert known, f"{page.name}: the tags are `gpu` and then `raises=NAME`, not `{tags.strip()}`"
+        found.append(Example(source, bool(known[1]), known[2]))
+    return found
+
+
+def name_that_users_see(error_name):
+    """A refusal is shown, and caught, as the built-in error that it also is."""
+    refusals = {kind.__name__: kind.__bases__[-1].__name__ for kind in Refusal.__subclasses__()}
+    return refusals.get(error_name, error_name)
 
 
 def run_page(kernel, page, *, gpu):
-    for tags, source in examples(page):
-        if gpu or "gpu" not in tags:
-            reply = kernel.attempt(source.rstrip())
-            assert reply.status == ("error" if "raises" in tags else "ok"), (
-                source + reply.traceback + reply.stderr
+    for example in examples(page):
+        if gpu or not example.needs_gpu:
+            reply = kernel.attempt(example.source.rstrip())
+            expected = ("error" if example.raises else "ok", example.raises)
+            assert (reply.status, name_that_users_see(reply.error)) == expected, (
+                example.source + reply.traceback + reply.stderr
             )
-            assert reply.error not in ("NameError", "SyntaxError"), source + reply.traceback
 
 
 with_examples = pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
@@ -45,6 +65,17 @@ def test_examples_on_a_gpu():
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(in_a_kernel, filter(examples, PAGES)))
+
+
+@pytest.mark.parametrize(
+    ("tags", "source"),
+    [(" raises=ValueError", "1 / 0"), (" raises=ValueError", "1"), (" raises", "1 / 0"), ("", "1 / 0")],
+)
+def test_an_example_fails_unless_it_names_its_error(kernel, tmp_path, tags, source):
+    page = tmp_path / "page.md"
+    page.write_text(f"```python{tags}\n{source}\n```\n")
+    with pytest.raises(AssertionError):
+        run_page(kernel, page, gpu=False)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
