@@ -1,4 +1,4 @@
-"""A stacked bar with its legend."""
+"""A stacked bar with its legend. It is HTML and not a `Chart`, so that each segment has a tooltip."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from itertools import accumulate, cycle, pairwise
 from typing import NamedTuple
 
 from gpu_magics.display import colours
+from gpu_magics.display.chart import html_legend
 
 _TRACK = (
     f"height:14px;max-width:720px;margin:4px 0;border-radius:3px;overflow:hidden;background:{colours.TRACK}"
@@ -23,7 +24,7 @@ class Segment(NamedTuple):
 
 @dataclass(frozen=True)
 class StackedBar:
-    """Segments from the left, against `total`. What they leave is the empty track."""
+    """Segments from left to right, as shares of `total`. The rest of the bar is empty."""
 
     segments: Sequence[Segment]
     total: float
@@ -40,11 +41,7 @@ class StackedBar:
             f'style="float:left;height:14px;width:{share:.3%};background:{part.colour}"></div>'
             for part, share in zip(self.segments, self._shares(), strict=True)
         )
-        legend = " ".join(
-            f'<span style="white-space:nowrap;margin-right:12px"><span style="color:{part.colour}">■</span> '
-            f"{escape(part.label)}</span>"
-            for part in self.segments
-        )
+        legend = html_legend((part.label, part.colour) for part in self.segments)
         return f'<div style="{_TRACK}">{parts}</div><div style="font-size:90%">{legend}</div>'
 
     def _shares(self) -> list[float]:

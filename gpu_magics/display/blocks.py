@@ -1,4 +1,4 @@
-"""The pieces that a result is shown with. Each takes plain text and escapes it itself.
+"""The blocks from which a result's display is built. Each takes plain text and escapes it itself.
 
 Styles are inline and inherit the page's text colour, so they follow any theme.
 """
@@ -44,7 +44,7 @@ class Displayable:
         return as_text(self._blocks())
 
     def _repr_html_(self) -> str:
-        # The two classes keep MathJax 3 and 2 away from a user's dollar signs.
+        # The two classes stop MathJax 3 and 2 from reading a user's dollar signs as mathematics.
         classes = "gpu-magics mathjax_ignore tex2jax_ignore"
         return f'<div class="{classes}" style="line-height:1.5">{as_html(self._blocks())}</div>'
 
@@ -59,7 +59,7 @@ def _edge(tone: Tone) -> str:
 
 @dataclass(frozen=True)
 class Headline:
-    """The answer, and after it what qualifies it. `Backticks` mark code."""
+    """The answer in bold, followed by a detail. `Backticks` mark code."""
 
     answer: str
     detail: str = ""
@@ -75,7 +75,7 @@ class Headline:
 
 @dataclass(frozen=True)
 class Note:
-    """A sentence of advice, or a figure's reason. A plain one is quieter than the rest."""
+    """A sentence of advice, or the reason for a figure. A plain note is shown paler."""
 
     words: str
     tone: Tone = "plain"
@@ -103,7 +103,7 @@ class Verbatim:
 
 @dataclass(frozen=True)
 class Folded:
-    """Detail under a title that opens and closes. Text has no folds, so it shows everything."""
+    """Detail under a title that opens and closes. As text, it is always open."""
 
     title: str
     content: Sequence[Block]
@@ -120,17 +120,20 @@ class Folded:
 
 @dataclass(frozen=True)
 class Picture:
-    """An SVG or PNG as a data URI, which survives in an untrusted notebook where inline SVG does not."""
+    """An SVG image. It is shown as a data URI, because an untrusted notebook removes inline SVG."""
 
-    content: bytes
+    svg: bytes
     description: str
-    media_type: str = "image/svg+xml"
     stand_in: str = ""  # what a terminal shows
 
     def text(self) -> str:
         return self.stand_in
 
     def html(self) -> str:
-        source = f"data:{self.media_type};base64,{b64encode(self.content).decode()}"
         style = "display:block;max-width:100%;margin:4px 0"
+        source = data_uri("image/svg+xml", self.svg)
         return f'<img src="{source}" alt="{escape(self.description)}" style="{style}">'
+
+
+def data_uri(media_type: str, content: bytes) -> str:
+    return f"data:{media_type};base64,{b64encode(content).decode()}"

@@ -1,9 +1,12 @@
+from xml.etree import ElementTree
+
 import pytest
 from wcwidth import wcswidth
 
 from gpu_magics.display import units
 from gpu_magics.display.bar import Segment, StackedBar
 from gpu_magics.display.blocks import Folded, Headline, Note, Picture, Verbatim
+from gpu_magics.display.chart import Chart, equal_runs
 from gpu_magics.display.table import Column, Table
 
 HOSTILE = '"><script>alert(1)</script>'
@@ -57,6 +60,17 @@ def test_text_columns_line_up_whatever_is_in_them():
     lines = table.text().split("\n")
     assert len(lines) == 3
     assert len({wcswidth(line) for line in lines}) == 1
+
+
+def test_a_charts_labels_stay_text():
+    chart = Chart(100, 50)
+    chart.text(0, 10, HOSTILE)
+    chart.legend(0, 30, [(HOSTILE, "red")])
+    assert list(ElementTree.fromstring(chart.picture("").svg).itertext()) == [HOSTILE, HOSTILE]
+
+
+def test_equal_runs():
+    assert list(equal_runs("aabccc")) == [("a", 0, 2), ("b", 2, 1), ("c", 3, 3)]
 
 
 def test_a_bar_never_overflows():

@@ -1,13 +1,14 @@
-"""The monitor as a plain output: what is left when it closes, and all there is where no page is open."""
+"""The monitor as a plain output. It is shown after the monitor closes, and wherever widgets cannot run."""
 
 from collections.abc import Iterator
 from datetime import datetime
-from itertools import groupby, pairwise
+from itertools import pairwise
 
 import numpy as np
 
 from gpu_magics.display import colours
-from gpu_magics.display.blocks import Block, Folded, Headline, Note, Picture
+from gpu_magics.display.blocks import Block, Folded, Headline, Note
+from gpu_magics.display.chart import HATCHED, LETTER_WIDTH, Chart, equal_runs
 from gpu_magics.display.table import Column, Table
 from gpu_magics.display.units import counted, percent, size
 from gpu_magics.memory.live.history import CELL, IN_USE, TIME, USED, Track
@@ -18,12 +19,7 @@ MOST_CHARTS = 8
 _MOST_ROWS = 50
 _LEFT, _TOP, _WIDTH, _HEIGHT = 62, 24, 640, 130
 _STEP = 2  # pixels
-_FILLS = (colours.BLUE, "url(#hatch)", colours.GREY, colours.ORANGE, f"{colours.GREY}66")
-_HATCH = (
-    '<pattern id="hatch" width="6" height="6" patternUnits="userSpaceOnUse" patternTransform="rotate(45)">'
-    f'<path d="M0 0h6v6H0z" fill="{colours.SKY}" opacity=".35"/><path d="M0 0h2v6H0z" fill="{colours.SKY}"/>'
-    "</pattern>"
-)
+_FILLS = (colours.BLUE, HATCHED, colours.GREY, colours.ORANGE, f"{colours.GREY}66")
 
 
 def blocks(recording: Recording) -> list[Block]:
@@ -76,61 +72,48 @@ def _picture(track: Track, recording: Recording) -> Iterator[Block]:
         return
     layers = rows[:, IN_USE : IN_USE + len(LAYERS)]
     edges = np.nan_to_num(layers).cumsum(axis=1)
-    # A picture cannot be zoomed, and little use of a large device would be a flat line.
+    # A picture cannot be zoomed, so the scale shrinks when a large device is hardly used.
     ceiling = 2 ** int(edges.max(initial=0)).bit_length()
     ceiling = ceiling if 1 < ceiling <= track.source.total / 4 else track.source.total
-    # A column shows the highest of the row that it starts in and the rows inside it, so that no peak is lost.
+    # Each column shows the highest value during its time, so that no peak is lost.
     bounds = np.searchsorted(
         rows[:, TIME], np.linspace(recording.began, recording.sampled, _WIDTH // _STEP + 1), "right"
     )
     tops = np.array([edges[max(a - 1, 0) : b].max(axis=0, initial=0) for a, b in pairwise(bounds)])
     heights = np.rint((tops / ceiling).clip(max=1) * _HEIGHT).astype(int)
-    parts = [_HATCH]
+    chart = Chart(_LEFT + _WIDTH + 2, _TOP + _HEIGHT + 38)
     for share in (0, 0.5, 1):
         y = _TOP + _HEIGHT * (1 - share)
-        parts.append(f'<path d="M{_LEFT} {y}h{_WIDTH}" stroke="{colours.GREY}" opacity=".4"/>')
-        parts.append(_text(_LEFT - 6, y + 4, size(share * ceiling), "end"))
-    floor, x = np.zeros(len(heights), dtype=int), _LEFT
-    for layer in np.flatnonzero(~np.isnan(layers).all(axis=0)):
-        label = track.source.labels[layer]
-        parts.append(f'<path d="{_area(floor, heights[:, layer])}" fill="{_FILLS[layer]}"/>')
-        parts.append(f'<path d="M{x} 3h11v11h-11z" fill="{_FILLS[layer]}"/>{_text(x + 15, 13, label)}')
-        floor, x = heights[:, layer], x + 34 + 6 * len(label)
-    parts += _axis(recording, span)
-    width, height = _LEFT + _WIDTH + 2, _TOP + _HEIGHT + 38
-    svg = (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
-        f'font-family="sans-serif" font-size="11" fill="{colours.GREY}">{"".join(parts)}</svg>'
-    )
-    yield Picture(svg.encode(), f"The memory of {track.source.title} over time")
+        chart.line(_LEFT, y, _LEFT + _WIDTH, y, opacity=0.4)
+        chart.text(_LEFT - 6, y + 4, size(share * ceiling), "end")
+    floor = np.zeros(len(heights), dtype=int)
+    known_layers = np.flatnonzero(~np.isnan(layers).all(axis=0))
+    for layer in known_layers:
+        boxes = [
+            (_LEFT + _STEP * start, _TOP + _HEIGHT - high, _STEP * length, high - low)
+            for (low, high), start, length in equal_runs(zip(floor, heights[:, layer], strict=True))
+            if high > low
+        ]
+        chart.boxes(boxes, _FILLS[layer])
+        floor = heights[:, layer]
+    chart.legend(_LEFT, 13, [(track.source.labels[layer], _FILLS[layer]) for layer in known_layers])
+    _draw_time_axis(chart, recording, span)
+    yield chart.picture(f"The memory of {track.source.title} over time")
 
 
-def _area(floor: np.ndarray, top: np.ndarray) -> str:
-    x, boxes = _LEFT, []
-    for (low, high), run in groupby(zip(floor, top, strict=True)):
-        width = _STEP * len(list(run))
-        if high > low:
-            boxes.append(f"M{x} {_TOP + _HEIGHT - high}h{width}v{high - low}H{x}z")
-        x += width
-    return "".join(boxes)
-
-
-def _axis(recording: Recording, span: float) -> Iterator[str]:
-    y, drawn, labelled = _TOP + _HEIGHT, -2.0, 0.0
+def _draw_time_axis(chart: Chart, recording: Recording, span: float) -> None:
+    y, drawn_to, labelled_to, boxes = _TOP + _HEIGHT, -2.0, 0.0, []
     for mark in recording.marks:
         start, end = (
             _LEFT + _WIDTH * min((moment - recording.began) / span, 1)
             for moment in (mark.start, mark.end or recording.sampled)
         )
-        if end - drawn >= 2:
-            drawn = max(end, start + 1)
-            yield f'<path d="M{start:.0f} {y + 3}h{max(end - start - 1, 1):.0f}v4H{start:.0f}z"/>'
-        if labelled <= start <= _LEFT + _WIDTH - 30:
-            yield _text(start, y + 19, label := f"In[{mark.number}]")
-            labelled = start + 6 * len(label) + 4
-    for x, moment, anchor in (_LEFT, recording.began, "start"), (_LEFT + _WIDTH, recording.sampled, "end"):
-        yield _text(x, y + 34, f"{datetime.fromtimestamp(moment):%H:%M:%S}", anchor)
-
-
-def _text(x: float, y: float, words: str, anchor: str = "start") -> str:
-    return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}">{words}</text>'
+        if end - drawn_to >= 2:
+            drawn_to = max(end, start + 1)
+            boxes.append((round(start), y + 3, round(max(end - start - 1, 1)), 4))
+        if labelled_to <= start <= _LEFT + _WIDTH - 30:
+            chart.text(start, y + 19, label := f"In[{mark.number}]")
+            labelled_to = start + LETTER_WIDTH * len(label) + 4
+    chart.boxes(boxes)
+    chart.text(_LEFT, y + 34, f"{datetime.fromtimestamp(recording.began):%H:%M:%S}")
+    chart.text(_LEFT + _WIDTH, y + 34, f"{datetime.fromtimestamp(recording.sampled):%H:%M:%S}", "end")
