@@ -1,24 +1,23 @@
-"""The IPython extension. Loading it imports none of the machinery: each magic imports what it calls."""
-
-from importlib import import_module
+"""The IPython extension. It loads quickly, because each magic imports what it needs only when called."""
 
 from IPython.core.interactiveshell import InteractiveShell
 
+from gpu_magics.magics import cudacheck, cudatime, gpuinfo, gpumem, gpuview
 from gpu_magics.magics.session import Session
 
-_MAGICS = ("gpumem", "cudatime", "cudacheck", "gpuview", "gpuinfo")
+MAGICS = (gpumem.MAGIC, cudatime.MAGIC, cudacheck.MAGIC, gpuview.MAGIC, gpuinfo.MAGIC)
 _sessions: dict[InteractiveShell, Session] = {}
 
 
 def load_ipython_extension(shell: InteractiveShell) -> None:
-    """Called by `%load_ext gpu_magics`."""
+    """Add the magics and their hooks. `%load_ext gpu_magics` calls this."""
     unload_ipython_extension(shell)
     session = _sessions[shell] = Session(shell)
-    for name in _MAGICS:
-        session.register(import_module(f"{__name__}.{name}").MAGIC)
+    for magic in MAGICS:
+        magic.register(session)
 
 
 def unload_ipython_extension(shell: InteractiveShell) -> None:
-    """Called by `%unload_ext gpu_magics`: removes every magic, hook and thread."""
+    """Remove every magic, hook and thread. `%unload_ext gpu_magics` calls this."""
     if session := _sessions.pop(shell, None):
         session.close()

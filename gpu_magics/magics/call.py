@@ -1,4 +1,4 @@
-"""One use of a magic: its flags, its code, and what becomes of its result."""
+"""One use of a magic: its flags, its code, and how its result is shown and stored."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from IPython.core.error import UsageError
 from IPython.display import display
@@ -16,12 +16,10 @@ from gpu_magics.errors import Refusal
 from gpu_magics.host import interrupts
 from gpu_magics.magics import runner
 from gpu_magics.magics.flags import Flags
+from gpu_magics.magics.session import Session
 from gpu_magics.magics.tracebacks import came_through_user_code, hide_our_frames
 
-if TYPE_CHECKING:
-    from gpu_magics.magics.session import Session
-
-_REHEARSALS = 3  # of the way into the user's code: cold, it adds microseconds to a timing
+_WARM_UPS = 3  # empty runs before the user's code, because the first calls would add microseconds to a timing
 
 
 @dataclass(frozen=True)
@@ -30,8 +28,25 @@ class Magic:
     flags: Flags
     line: Callable[[Call], object]
     cell: Callable[[Call], object] | None = None
-    takes_code: bool = False  # what follows the line form's flags is Python, and is left untouched
+    takes_code: bool = False  # in the line form, Python code follows the flags
     install: Callable[[Session], None] | None = None  # adds hooks, and their removal to `session.cleanup`
+
+    def register(self, session: Session) -> None:
+        def function(line: str, cell: str | None = None, local_ns: dict[str, Any] | None = None) -> object:
+            handler = self.line if cell is None or self.cell is None else self.cell
+            try:
+                return handler(Call(session, self, line, cell, local_ns))
+            except BaseException as error:
+                if isinstance(error, Refusal) and not came_through_user_code(error):
+                    raise UsageError(f"%{self.name}: {error}") from None
+                hide_our_frames(error)
+                raise
+
+        function.__doc__ = self.flags.format_help()
+        function.__name__ = function.__qualname__ = self.name
+        session.add_magic(function, self.flags.completions, has_cell_form=self.cell is not None)
+        if self.install:
+            self.install(session)
 
 
 class Call:
@@ -42,15 +57,15 @@ class Call:
         self.body = body
         self.local_ns = session.shell.user_ns if local_ns is None else local_ns
         self._parser = magic.flags
-        self.flags, self.text = magic.flags.split(line, self._expand, code=magic.takes_code and body is None)
-        if magic.takes_code and body is not None and self.text:
-            self.refuse(f"{self.text!r} is not a flag; the code goes on the lines below")
+        self.flags, self.text = magic.flags.split(
+            line, self._expand, code=magic.takes_code, cell=body is not None
+        )
 
     def refuse(self, reason: str) -> NoReturn:
         self._parser.error(reason)
 
     def code(self, *, may_await: bool = True) -> runner.Code:
-        """The cell's body, or the line's statement."""
+        """Compile the cell's body, or the line's statement."""
         if self.body is None:
             return self.compile(self.text)
         notebook = self.session.notebook
@@ -62,7 +77,7 @@ class Call:
         return code
 
     def compile(self, text: str) -> runner.Code:
-        """Code on the magic's own line, which sees a calling function's variables."""
+        """Compile code from the magic's own line. It can use a calling function's variables."""
         notebook = self.session.notebook
         caller = notebook.user_frame(sys._getframe())
         line = runner.statement_line(notebook, text, caller.f_lineno if caller else 1)
@@ -84,19 +99,19 @@ class Call:
 
     def finish(self, result: object, value: object = None) -> object:
         """Show and store our result as -q and -v ask. Return it for -o, and otherwise the code's `value`."""
-        # A cell's return value shows itself, so with -o a second display would only repeat it.
+        # IPython shows a cell's return value, so with -o a second display would only repeat it.
         self._publish(result, show=not (self.flags.output and self.body is not None))
         return result if self.flags.output else value
 
     def run_inside(self, block: AbstractContextManager[object], *, report_failure: bool = False) -> object:
-        """Run the code once in `block`, and finish with what `block` gave on entry.
+        """Run the code once in `block`, and finish with the result that `with block as result` gives.
 
         With `report_failure`, that result is shown even when the code raises.
         """
         code = self.code()
         if code.is_async:
             return self._run_inside_async(block, code, report_failure)
-        for _ in range(_REHEARSALS):
+        for _ in range(_WARM_UPS):
             interrupts.lifted(code.emptied().run)
         result = None
         try:
@@ -133,18 +148,5 @@ class Call:
             return word
         try:
             return DollarFormatter().vformat(word, [], {**self.session.shell.user_ns, **self.local_ns})
-        except Exception:  # as in IPython's own magics, what does not expand is meant literally
+        except Exception:  # as in IPython's own magics, a word that cannot be expanded stays as it is
             return word
-
-
-def invoke(
-    session: Session, magic: Magic, line: str, body: str | None, local_ns: dict[str, Any] | None
-) -> object:
-    handler = magic.line if body is None or magic.cell is None else magic.cell
-    try:
-        return handler(Call(session, magic, line, body, local_ns))
-    except BaseException as error:
-        if isinstance(error, Refusal) and not came_through_user_code(error):
-            raise UsageError(f"%{magic.name}: {error}") from None
-        hide_our_frames(error)
-        raise

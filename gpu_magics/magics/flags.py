@@ -1,24 +1,59 @@
-"""A magic's flags: one definition gives the parser, the `?` help and tab completion."""
+"""A magic's flags as a table. It gives the parser, the rules for combining flags, the help and completion."""
 
 import argparse
 import keyword
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import partial
-from typing import NoReturn
+from typing import Any, Literal, NoReturn
 
 from IPython.core.error import UsageError
 
-# Quotes and braces keep their spaces. Backslashes mean nothing, so Windows paths stay whole.
+# Quotes and braces keep their spaces. A backslash is an ordinary character, as in Windows paths.
 _WORD = re.compile(r"""(?:"[^"]*"|(?<!\w)'[^']*'|\{[^{}]*\}|\S)+""")
 _FLAG = re.compile(r"--?[A-Za-z]")
 
 
-class Flags(argparse.ArgumentParser):
-    """`usage` lists the magic's forms, one to a line. Every magic gets -q, -o and -v."""
+TEXT = "TEXT"  # in `needs` and `excludes`: whatever is on the line besides flags
 
-    def __init__(self, name: str, usage: str, description: str) -> None:
+
+@dataclass(frozen=True)
+class Flag:
+    """One row of a magic's table. Without `value` or `choices`, the flag is a switch."""
+
+    name: str
+    help: str
+    value: str | None = None  # what the help calls the flag's value
+    type: Callable[[str], object] = str
+    choices: tuple[str, ...] | None = None
+    bare: str | None = None  # the value when none is written; with None, one must be written
+    default: object = None
+    attribute: str | None = None  # in `call.flags`, if it differs from the name
+    only: Literal["line", "cell"] | None = None
+    needs: tuple[str, ...] = ()  # at least one of these
+    excludes: tuple[str, ...] = ()  # works both ways, so list a pair only once
+    hint: str = ""  # added to the error when one of these rules is broken
+
+
+def _identifier(name: str) -> str:
+    if not name.isidentifier() or keyword.iskeyword(name):
+        raise argparse.ArgumentTypeError(f"{name!r} is not a variable name")
+    return name
+
+
+COMMON_FLAGS = (
+    Flag("-q", "show nothing", attribute="quiet"),
+    Flag("-o", "return the result", attribute="output"),
+    Flag("-v", "store the result in NAME", "NAME", _identifier, attribute="variable"),
+)
+
+
+class Flags(argparse.ArgumentParser):
+    """The parser of one magic. `usage` has one form on each line, and `text` is what errors call TEXT."""
+
+    def __init__(self, name: str, usage: str, description: str, *table: Flag, text: str = "code") -> None:
         super().__init__(
             prog=f"%{name}",
             usage=usage.strip().replace("%", "%%").replace("\n", "\n       "),
@@ -28,17 +63,22 @@ class Flags(argparse.ArgumentParser):
             formatter_class=partial(argparse.RawDescriptionHelpFormatter, width=100, max_help_position=32),
         )
         self.color = False  # Python 3.14 would put terminal colours into the docstring
-        self.add_argument("-q", dest="quiet", action="store_true", help="show nothing")
-        self.add_argument("-o", dest="output", action="store_true", help="return the result")
-        self.add_argument(
-            "-v", dest="variable", metavar="NAME", type=_identifier, help="store the result in NAME"
-        )
+        self._table = {flag.name: flag for flag in (*COMMON_FLAGS, *table)}
+        self._text_name = text
+        for flag in self._table.values():
+            options: dict[str, Any] = {"action": "store_true"}
+            if flag.value or flag.choices:
+                options = {"metavar": flag.value, "type": flag.type, "choices": flag.choices}
+                options |= {"nargs": "?" if flag.bare else None, "const": flag.bare, "default": flag.default}
+            self.add_argument(flag.name, dest=flag.attribute, help=flag.help.replace("%", "%%"), **options)
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{self.prog}: {message}")
 
-    def split(self, line: str, expand: Callable[[str], str], *, code: bool) -> tuple[argparse.Namespace, str]:
-        """The flags and the rest: with `code` the untouched text after them, otherwise the other words."""
+    def split(
+        self, line: str, expand: Callable[[str], str], *, code: bool, cell: bool = False
+    ) -> tuple[argparse.Namespace, str]:
+        """Parse and check a magic's line. Return the flags and the text, which with `code` is unchanged."""
         flags: list[str] = []
         others: list[str] = []
         words = list(_WORD.finditer(line))
@@ -47,18 +87,35 @@ class Flags(argparse.ArgumentParser):
             if _FLAG.match(match[0]):
                 flags += self._take_flag(match[0], words, expand)
             elif code:
-                return self.parse_args(flags), self._code(line, match, words)
+                others.append(self._code(line, match, words))
+                break
             elif match[0] != "--":
                 others.append(expand(_unquoted(match[0])))
-        return self.parse_args(flags), " ".join(others)
+        parsed, text = self.parse_args(flags), " ".join(others)
+        if cell and text:
+            self.error(f"{text!r} is not a flag; the code goes on the lines below")
+        given = {flag.partition("=")[0] for flag in flags} | ({TEXT} if text else set())
+        for flag in self._table.values():
+            if flag.name in given and (problem := self._broken_rule(flag, given, cell)):
+                self.error(f"{flag.name} {problem}; {flag.hint or f'see {self.prog}?'}")
+        return parsed, text
 
     def completions(self, typed: str) -> list[str]:
-        """The flags, or the previous flag's choices, that could finish the last word of `typed`."""
+        """Return the flags, or the previous flag's choices, that could finish the last word of `typed`."""
         *_, previous, last = ["", *typed.split(" ")]
         action = self._option_string_actions.get(previous)
         if last.startswith("-"):
             return [flag for flag in self._option_string_actions if flag.startswith(last)]
         return [choice for choice in (action and action.choices) or () if choice.startswith(last)]
+
+    def _broken_rule(self, flag: Flag, given: set[str], cell: bool) -> str | None:
+        if flag.only == ("line" if cell else "cell"):
+            return f"belongs to the {flag.only} magic, {'' if cell else '%'}{self.prog}"
+        if flag.needs and given.isdisjoint(flag.needs):
+            return f"needs {' or '.join(flag.needs).replace(TEXT, self._text_name)}"
+        if excluded := [other for other in flag.excludes if other in given]:
+            return f"does not go with {excluded[0].replace(TEXT, self._text_name)}"
+        return None
 
     def _take_flag(self, word: str, words: list[re.Match[str]], expand: Callable[[str], str]) -> list[str]:
         long = word.startswith("--")
@@ -89,9 +146,3 @@ class Flags(argparse.ArgumentParser):
 
 def _unquoted(word: str) -> str:
     return word[1:-1] if len(word) > 1 and word[0] == word[-1] and word[0] in "\"'" else word
-
-
-def _identifier(name: str) -> str:
-    if not name.isidentifier() or keyword.iskeyword(name):
-        raise argparse.ArgumentTypeError(f"{name!r} is not a variable name")
-    return name

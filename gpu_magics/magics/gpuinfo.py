@@ -1,7 +1,7 @@
-"""%gpuinfo"""
+"""The %gpuinfo magic."""
 
 from gpu_magics.magics.call import Call, Magic
-from gpu_magics.magics.flags import Flags
+from gpu_magics.magics.flags import Flag, Flags
 
 _FLAGS = Flags(
     "gpuinfo",
@@ -9,9 +9,9 @@ _FLAGS = Flags(
     """Show the devices, which features work here, and what to install for the rest.
 
 For each device: its name, compute capability, SMs, FP32 cores, clocks, memory and peak bandwidth.
-It starts no CUDA. In Python: gpu_magics.device_info().""",
+It does not initialize CUDA. In Python: gpu_magics.device_info().""",
+    Flag("--device", "only this device", "N", int),
 )
-_FLAGS.add_argument("--device", type=int, metavar="N", help="only this device")
 
 
 def _line(call: Call) -> object:

@@ -10,16 +10,16 @@ from dataclasses import dataclass, replace
 from types import CodeType
 from typing import Any
 
+from gpu_magics.host.magic_calls import translated_magic
 from gpu_magics.magics.ipython_notebook import IPythonNotebook
 
-_CELL_MAGIC_CALL = "get_ipython().run_cell_magic("
 _NOTHING = compile("", "<nothing>", "exec")
 _LAYOUT = {tokenize.NEWLINE, tokenize.NL, tokenize.COMMENT, tokenize.DEDENT, tokenize.ENDMARKER}
 
 
 @dataclass(frozen=True, repr=False)
 class Code:
-    """The user's code, compiled ahead so that no clock counts the compiling."""
+    """The user's code, compiled in advance so that compiling is not timed."""
 
     source: str  # plain Python, padded to the editor's line numbers
     file: str
@@ -52,7 +52,7 @@ class Code:
 def compile_code(
     shell: Any, notebook: IPythonNotebook, text: str, first_line: int, local_ns: dict[str, Any] | None = None
 ) -> Code:
-    """Compile `text`, which starts on `first_line` of its cell. `local_ns` is a calling function's."""
+    """Compile `text`, which starts on `first_line` of its cell. `local_ns` has a caller's variables."""
     source = _python(shell, text, first_line)
     file = notebook.register_body(source)
     tree = shell.transform_ast(shell.compile.ast_parse(source, filename=file))
@@ -71,7 +71,7 @@ def compile_code(
 
 
 def body_line(notebook: IPythonNotebook, body: str) -> int:
-    """The editor's number for the first line of a cell magic's body, under however many magics."""
+    """Return the editor's number for the first line of a cell magic's body, also under stacked magics."""
     cell = notebook.running.source.rstrip().split("\n") if notebook.running else []
     lines = body.rstrip().split("\n")
     above = len(cell) - len(lines)
@@ -80,26 +80,21 @@ def body_line(notebook: IPythonNotebook, body: str) -> int:
 
 
 def statement_line(notebook: IPythonNotebook, statement: str, caller_line: int) -> int:
-    """The editor's number for the line of a line magic. IPython's own is less any leading blank lines."""
+    """Return the editor's number for a line magic. IPython's number leaves out leading blank lines."""
     cell = notebook.running.source.split("\n") if notebook.running else []
     found = (n for n, line in enumerate(cell, 1) if n >= caller_line and "%" in line and statement in line)
     return next(found, caller_line)
 
 
 def prepare_call(shell: Any, our_magics: Collection[str], lines: list[str]) -> list[str]:
-    """An input transformer: await our magic when its body awaits, and leave a broken body to IPython."""
-    if len(lines) != 1 or not lines[0].startswith(_CELL_MAGIC_CALL):
-        return lines
-    try:
-        name, _, body = ast.literal_eval(lines[0].removeprefix(_CELL_MAGIC_CALL[:-1]))
-    except (SyntaxError, ValueError, TypeError):  # a call that the user wrote out, with expressions in it
-        return lines
-    if name not in our_magics:
+    """Transform a cell: await our magic if its body awaits, and let IPython report a syntax error."""
+    call = translated_magic(lines[0]) if len(lines) == 1 else None
+    if call is None or call.prefix or call.name not in our_magics or (body := call.body()) is None:
         return lines
     source = _python(shell, body, 2)
     flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if shell.autoawait else 0
     try:
-        with warnings.catch_warnings(action="ignore"):  # the real compilation gives them
+        with warnings.catch_warnings(action="ignore"):  # they appear later, when the body is compiled to run
             code = compile(source, "<cell>", "exec", flags, dont_inherit=True)
     except SyntaxError:
         return source.splitlines(keepends=True)

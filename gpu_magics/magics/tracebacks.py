@@ -1,4 +1,4 @@
-"""Tracebacks that show the user's frames, and none of the magics' plumbing."""
+"""Tracebacks that show the user's frames, without the internal frames of IPython and the magics."""
 
 import linecache
 import sys
@@ -9,9 +9,9 @@ from IPython.core.getipython import get_ipython
 
 from gpu_magics.errors import Explained
 from gpu_magics.host import notebook
+from gpu_magics.host.magic_calls import translated_magic
 
 _MAGIC_DISPATCH = ("run_code", "run_cell_magic", "run_line_magic")
-_CELL_MAGIC_CALLS = ("get_ipython().run_cell_magic(", "await get_ipython().run_cell_magic(")
 
 
 def came_through_user_code(error: BaseException) -> bool:
@@ -20,7 +20,7 @@ def came_through_user_code(error: BaseException) -> bool:
 
 
 def hide_our_frames(error: BaseException) -> None:
-    """A fault of our own keeps its frames, for the bug report."""
+    """Make IPython leave our frames out of this error's traceback, unless the error is a bug of ours."""
     if (isinstance(error, Explained) or came_through_user_code(error)) and not hasattr(
         error, "_render_traceback_"
     ):
@@ -32,36 +32,34 @@ def _render_last_error() -> list[str]:
     error = sys.last_value  # IPython sets this just before it asks
     assert error is not None
     for earlier in filter(None, (error.__cause__, error.__context__)):
-        earlier.__traceback__ = _without_plumbing(earlier.__traceback__)
+        earlier.__traceback__ = _without_internal_frames(earlier.__traceback__)
     formatter = get_ipython().InteractiveTB  # type: ignore[union-attr]
     lines: list[str]
-    if traceback := _without_plumbing(error.__traceback__):
+    if traceback := _without_internal_frames(error.__traceback__):
         lines = formatter.structured_traceback(type(error), error, traceback, tb_offset=0)
     else:
         lines = formatter.get_exception_only(type(error), error)
     return lines
 
 
-def _without_plumbing(traceback: TracebackType | None) -> TracebackType | None:
+def _without_internal_frames(traceback: TracebackType | None) -> TracebackType | None:
     entries = []
     while traceback is not None:
         entries.append(traceback)
         traceback = traceback.tb_next
     kept = None
     for entry in reversed(entries):
-        if not _is_plumbing(entry.tb_frame, entry.tb_lineno):
+        if not _is_internal(entry.tb_frame, entry.tb_lineno):
             kept = TracebackType(kept, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
     return kept
 
 
-def _is_plumbing(frame: FrameType, line: int) -> bool:
+def _is_internal(frame: FrameType, line: int) -> bool:
     package = str(frame.f_globals.get("__name__")).partition(".")[0]
     if package in ("gpu_magics", "contextlib"):
         return True
     if package == "IPython":
         return frame.f_code.co_name in _MAGIC_DISPATCH
-    source = linecache.getline(frame.f_code.co_filename, line)
-    # A line magic at the top level of a cell: the frame below it shows the same line, as it was typed.
-    return source.startswith(
-        (*_CELL_MAGIC_CALLS, "get_ipython().run_line_magic('cuda", "get_ipython().run_line_magic('gpu")
-    )
+    call = translated_magic(linecache.getline(frame.f_code.co_filename, line))
+    # For a magic at the top level of a cell, the next frame shows the same code as the user typed it.
+    return call is not None and call.prefix in ("", "await ") and (call.is_cell or call.is_ours)

@@ -1,17 +1,24 @@
 import pytest
 from IPython.core.error import UsageError
 
-from gpu_magics.magics.flags import Flags
+from gpu_magics.magics.flags import TEXT, Flag, Flags
 
 
 @pytest.fixture
 def flags():
-    parser = Flags("demo", "%demo [--name NAME] CODE", "A demo.")
-    parser.add_argument("--name")
-    parser.add_argument("-n", type=int)
-    parser.add_argument("--warn", action="store_true")
-    parser.add_argument("--release", nargs="?", const="caches", choices=["caches", "all"])
-    return parser
+    return Flags(
+        "demo",
+        "%demo [--name NAME] CODE",
+        "A demo.",
+        Flag("--name", "", "NAME"),
+        Flag("-n", "", "RUNS", int),
+        Flag("--warn", "100% quiet"),
+        Flag("--release", "", bare="caches", choices=("caches", "all")),
+        Flag("--lines", "", only="cell"),
+        Flag("--live", "", only="line", excludes=("--warn", TEXT), hint="choose one"),
+        Flag("--library", "", "LIB", needs=(TEXT, "--name")),
+        text="an expression",
+    )
 
 
 @pytest.mark.parametrize(
@@ -54,6 +61,32 @@ def test_a_label_may_stand_among_the_flags(flags):
 def test_bad_flags(flags, line, message):
     with pytest.raises(UsageError, match=message):
         flags.split(line, str, code=True)
+
+
+@pytest.mark.parametrize(
+    ("line", "cell", "message"),
+    [
+        ("--lines", False, "--lines belongs to the cell magic, %%demo; see %demo?"),
+        ("--live", True, "--live belongs to the line magic, %demo; choose one"),
+        ("--warn --live", False, "--live does not go with --warn; choose one"),
+        ("--live f()", False, "--live does not go with an expression; choose one"),
+        ("--library=x", False, "--library needs an expression or --name; see %demo?"),
+        ("--lines f()", True, "'f()' is not a flag; the code goes on the lines below"),
+    ],
+)
+def test_flags_that_do_not_go_together(flags, line, cell, message):
+    with pytest.raises(UsageError) as caught:
+        flags.split(line, str, code=True, cell=cell)
+    assert str(caught.value) == f"%demo: {message}"
+
+
+@pytest.mark.parametrize("line", ["--library x f()", "--library x --name y", "--live --library x --name y"])
+def test_one_of_the_needed_flags_is_enough(flags, line):
+    assert flags.split(line, str, code=True)[0].library == "x"
+
+
+def test_help_keeps_a_percent_sign(flags):
+    assert "100% quiet" in flags.format_help()
 
 
 def test_completions(flags):

@@ -2,11 +2,10 @@
 
 import inspect
 import re
-from importlib import import_module
 
 import gpu_magics
 from gpu_magics import compat
-from gpu_magics.magics import _MAGICS
+from gpu_magics.magics import MAGICS
 from gpu_magics.magics.flags import Flags
 from gpu_magics.magics.settings import GpuMagics
 from tests.support.child import ROOT
@@ -30,7 +29,7 @@ expanded. Whatever is not listed here is private.
 
 
 def magics():
-    return [import_module(f"gpu_magics.magics.{name}").MAGIC for name in _MAGICS]
+    return MAGICS
 
 
 def settings():

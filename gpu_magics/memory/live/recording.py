@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from gpu_magics.errors import Explained
+from gpu_magics.host.magic_calls import typed_magic
 from gpu_magics.host.notebook import CellRun
 from gpu_magics.memory.live.history import COLUMNS, History, Track
 from gpu_magics.memory.live.largest_variables import Variables
@@ -70,7 +71,7 @@ class Recording:
 
     def start_cell(self, time: float, cell: CellRun) -> None:
         lines = (line.strip() for line in cell.source[:2000].splitlines())
-        first = next((line for line in lines if line and not line.startswith(("#", "%%"))), "")
+        first = next((line for line in lines if line and line[0] != "#" and not _is_cell_magic(line)), "")
         source = first if len(first) <= _SOURCE_CHARACTERS else f"{first[: _SOURCE_CHARACTERS - 1]}…"
         self.end_cell(time, failed=False)
         self.marks.append(Mark(cell.number, time, None, source))
@@ -99,3 +100,8 @@ class Recording:
     @property
     def _cell(self) -> int | None:
         return self.running.number if self.running else None
+
+
+def _is_cell_magic(line: str) -> bool:
+    call = typed_magic(line)
+    return call is not None and call.is_cell
