@@ -1,40 +1,57 @@
-"""A file for each array library, behind `base.Library`. One is touched only if the user has imported it."""
+"""A file for each array library, behind `base.Library`. A file loads once the user imports its library."""
 
 import sys
 from functools import cache
-from importlib import import_module
 
 from gpu_magics.libraries.base import Library
+from gpu_magics.libraries.own_library import Own
 
-# The module whose import brings a library in, and our file for it.
-_FILES = {
-    "cupy": "cupy_library",
-    "torch": "torch_library",
-    "jax": "jax_library",
-    "numba.cuda": "numba_library",
-    "cudf": "cudf_library",
-    "rmm": "rmm_library",
-    "numpy": "numpy_library",
-    "gpu_magics.libraries.own_library": "own_library",
-}
+_MODULES = ("cupy", "torch", "jax", "numba.cuda", "cudf", "rmm", "numpy")
+_OWN = Own()
 
 
 @cache
-def _load(file: str) -> Library:
-    library: Library = import_module(f"{__name__}.{file}").LIBRARY
-    return library
+def _load(module: str) -> Library:
+    """Import our file for one of `_MODULES`. Libraries whose arrays can borrow memory get `library_of`."""
+    if module == "cupy":
+        from gpu_magics.libraries.cupy_library import CuPy
 
+        return CuPy(library_of)
+    if module == "torch":
+        from gpu_magics.libraries.torch_library import PyTorch
 
-def _is_imported(name: str) -> bool:
-    module = sys.modules.get(name)
-    # A sampler thread may look while a cell is in the middle of the import.
-    return module is not None and not getattr(module.__spec__, "_initializing", False)
+        return PyTorch()
+    if module == "jax":
+        from gpu_magics.libraries.jax_library import Jax
+
+        return Jax()
+    if module == "numba.cuda":
+        from gpu_magics.libraries.numba_library import Numba
+
+        return Numba(library_of)
+    if module == "cudf":
+        from gpu_magics.libraries.cudf_library import Cudf
+
+        return Cudf(library_of)
+    if module == "rmm":
+        from gpu_magics.libraries.rmm_library import Rmm
+
+        return Rmm()
+    from gpu_magics.libraries.numpy_library import NumPy
+
+    return NumPy()
 
 
 def imported() -> list[Library]:
-    return [_load(file) for name, file in _FILES.items() if _is_imported(name)]
+    """Return the libraries that are fully imported. A sampler thread may ask in the middle of an import."""
+    found = [
+        _load(name)
+        for name in _MODULES
+        if (module := sys.modules.get(name)) and not getattr(module.__spec__, "_initializing", False)
+    ]
+    return [*found, _OWN]
 
 
 def library_of(kind: type) -> Library | None:
-    """The library whose array `kind` is. Pass `type(x)`: `isinstance` would ask a proxy for its class."""
+    """Return the library of an array type. It takes a type because `isinstance` can run a proxy's code."""
     return next((library for library in imported() if issubclass(kind, library.array_types())), None)

@@ -1,8 +1,8 @@
-"""The one interface to an array library. A library overrides what it has; the defaults say "none"."""
+"""The interface to an array library. Each library overrides the methods for the features that it has."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpu_magics.cuda.driver.contexts import Context
@@ -20,6 +20,7 @@ class Allocation(NamedTuple):
     address: int
     bytes: int  # the whole block, as its allocator counts it
     pool: str = ""  # the name of the Pool that counts it, if one does
+    unlisted_pool: object = None  # for `Library.register_pool`, if the library cannot list this pool itself
 
 
 class ArrayFacts(NamedTuple):
@@ -30,21 +31,20 @@ class ArrayFacts(NamedTuple):
 
 
 class Pool(NamedTuple):
-    """An allocator's share of one device."""
+    """The memory that one allocator has on one device."""
 
     device: int
     name: str  # "CuPy", "CuPy async", "PyTorch"
     in_use: int
     cached: int
     plans: int = 0  # the part of `in_use` that is work areas of cached FFT plans
-    preallocation_setting: str = ""  # set when `cached` was taken up front: what turns that off
+    preallocation_setting: str = ""  # if `cached` was preallocated, the setting that turns this off
     releasable: bool = True  # whether `release_caches` can give `cached` back
     split_known: bool = True  # otherwise only the sum is known, and `in_use` holds it
-    padding: int = 0  # the part of `in_use` that blocks have beyond the sizes that `facts` gives
+    padding: int = 0  # the part of `in_use` that the allocator added to the sizes that `facts` gives
 
     @property
     def taken(self) -> int:
-        """From the driver."""
         return self.in_use + self.cached
 
 
@@ -60,7 +60,7 @@ class PeakMeter:
     """Follows one library's bytes in use between readings. Meters nest."""
 
     def read(self) -> dict[int, Level]:
-        """By device. Starts the next interval."""
+        """Return each device's level, and start the next interval."""
         raise NotImplementedError
 
     def close(self) -> None:
@@ -80,9 +80,11 @@ class DeviceBuffer(NamedTuple):
 
 
 class Library:
-    """Is asked only once the user has imported it. Never starts CUDA, and runs no code of the user's."""
+    """One array library. No method may start CUDA or run the user's code."""
 
     name: str
+    limit_pattern = ""  # matches the library's own memory limit in its out-of-memory error, at {size}
+    pool_size_setting = ""  # the setting that changes the size of its preallocated pool
 
     # Arrays
 
@@ -93,55 +95,66 @@ class Library:
         raise NotImplementedError
 
     def container_types(self) -> tuple[type, ...]:
-        """Types that `members` knows better than a search of their attributes would."""
+        """Return the types whose contents are listed by `members`, not by a search of their attributes."""
         return ()
 
     def members(self, container: Any) -> Iterable[tuple[str, object]]:
-        """What it holds, each with the suffix that reaches it: (".grad", ...), ("[0]", ...)."""
+        """Return what `container` holds, each with its suffix: (".grad", ...), ("[0]", ...)."""
         return ()
 
     def graph(self, array: Any) -> Iterable[tuple[str, object]]:
-        """The member that is its autograd graph, where `facts` says that it holds one."""
+        """Return the array's autograd graph, as a member. Called only if `facts` says that it holds one."""
         return ()
 
     # Pools
 
+    def pool_types(self) -> tuple[type, ...]:
+        """Return the types of the pools that users can create, and that the library keeps no list of."""
+        return ()
+
+    def register_pool(self, pool: object) -> None:
+        """Include `pool` in `pools` from now on, if it belongs to this library."""
+
     def pools(self, contexts: Sequence[Context]) -> list[Pool]:
-        """Its pools in these active contexts, with any that `facts` or `members` has come across."""
+        """Return the library's pools in these active contexts."""
         return []
 
     def release_caches(self, contexts: Sequence[Context]) -> None:
-        """Give cached plans, then cached blocks, back to the driver. This may sync: pass the gate first."""
+        """Give cached plans, then cached blocks, back to the driver. Wait for the GPU before this."""
 
     def peak_meter(self, *, may_reset: bool) -> PeakMeter | None:
-        """`may_reset` allows resetting the library's own peak counter, which the user can see."""
+        """Start a meter. `may_reset` lets it reset the library's peak counter, which the user can see."""
         return None
 
     def is_out_of_memory(self, error: BaseException) -> bool:
         return False
 
+    def requested_bytes(self, error: BaseException) -> int | None:
+        """Return the size of the failed allocation, for a library whose error message does not give it."""
+        return None
+
     # Waiting
 
     def current_streams(self, context: Context) -> Iterable[int]:
-        """The streams on which this thread would launch in `context`, which is current."""
+        """Return the streams on which this thread would launch in `context`, which is current."""
         return ()
 
     def wait_for_dispatch(self) -> bool:
-        """Wait for work that it has accepted but may not have handed to CUDA. Return whether it had any."""
+        """Wait for work that the library may not have sent to CUDA yet. Return whether there was any."""
         return False
 
     def wait_unaided(self, array: Any) -> bool:
-        """Without the CUDA extra: wait for the array's device. During a capture, return False instead."""
+        """Wait for the array's device without the CUDA extra. During a capture, return False instead."""
         return True
 
     # Copying
 
     def device_buffer(self, array: Any) -> DeviceBuffer | None:
-        """None unless the array is one strided block on one CUDA device. Does not wait for its streams."""
+        """Locate the array, if it is one strided block on one CUDA device. Does not wait for its streams."""
         return None
 
     def host_copy(self, array: Any) -> NDArray[Any]:
-        """An independent, exact copy by the library's own means. Types that NumPy lacks are widened."""
+        """Copy the exact values with the library's own functions. Types that NumPy lacks are widened."""
         raise NotImplementedError
 
     def is_table(self, array: Any) -> bool:
@@ -150,3 +163,15 @@ class Library:
 
     def table(self, array: Any) -> pd.DataFrame | Mapping[str, NDArray[Any]]:
         raise NotImplementedError
+
+
+class BorrowingLibrary(Library):
+    """A library whose arrays can use memory that another library's array owns."""
+
+    def __init__(self, library_of: Callable[[type], Library | None]) -> None:
+        self._library_of = library_of
+
+    def borrowed_from(self, owner: object) -> tuple[Allocation, ...] | None:
+        """Return the allocations of `owner`, or None if it is not an array that we know."""
+        library = self._library_of(type(owner))
+        return library.facts(owner).allocations if library else None

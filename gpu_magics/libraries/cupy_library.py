@@ -6,6 +6,7 @@ import weakref
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import cupy
@@ -16,8 +17,15 @@ from numpy.typing import NDArray
 from gpu_magics.cuda.driver import async_pool
 from gpu_magics.cuda.driver.contexts import Context, primary_contexts
 from gpu_magics.cuda.error import CudaError
-from gpu_magics.libraries import library_of
-from gpu_magics.libraries.base import Allocation, ArrayFacts, DeviceBuffer, Level, Library, PeakMeter, Pool
+from gpu_magics.libraries.base import (
+    Allocation,
+    ArrayFacts,
+    BorrowingLibrary,
+    DeviceBuffer,
+    Level,
+    PeakMeter,
+    Pool,
+)
 from gpu_magics.libraries.numpy_library import decodable, dtype_name, widened
 from gpu_magics.libraries.peaks import CounterMeter, Counters, SharedCounter
 
@@ -27,62 +35,65 @@ _INDIRECT_ALLOCATORS = (memory.malloc_managed, memory.malloc_system, memory.mall
 _ALLOCATION_FAILED = 2
 
 
-class _KnownPool(NamedTuple):
+class _DevicePool(NamedTuple):
+    """The part of a MemoryPool that serves one device."""
+
     reference: "weakref.ref[Any]"
     device: int
-    name: str
+    name: str  # empty if it allocates from one of _INDIRECT_ALLOCATORS
 
 
-class _Pools:
-    """The per-device pools that we have come across. CuPy keeps no list of them."""
+def _device_pools(pool: Any) -> list[Any]:
+    """Return a MemoryPool's part for each device. Its methods would start CUDA, and see only one device."""
+    return [part for parts in gc.get_referents(pool) if type(parts) in (tuple, list) for part in parts]
+
+
+@lru_cache(64)
+def _identify(reference: "weakref.ref[Any]", device: int) -> _DevicePool:
+    part = reference()
+    if any(held is each for held in gc.get_referents(part) for each in _INDIRECT_ALLOCATORS):
+        return _DevicePool(reference, device, "")
+    is_default = part in _device_pools(cupy.get_default_memory_pool())
+    return _DevicePool(reference, device, _DEFAULT if is_default else _CUSTOM)
+
+
+class _PoolRegistry:
+    """The pools that we know of. CuPy keeps no list of them."""
 
     def __init__(self) -> None:
-        self._known: dict[int, _KnownPool] = {}
+        self._known: dict[weakref.ref[Any], _DevicePool] = {}
         self.async_in_use = False
 
-    def learn(self, pool: Any) -> None:
-        """Find a MemoryPool's parts without its methods, which start CUDA and see only the current device."""
-        name = _DEFAULT if pool is cupy.get_default_memory_pool() else _CUSTOM
-        for parts in gc.get_referents(pool):
-            for device, part in enumerate(parts if type(parts) in (tuple, list) else ()):
-                self._add(part, device, name)
+    def add(self, pool: Any) -> bool:
+        """Remember `pool`. Return whether it is one of CuPy's pools."""
+        if pool is memory.malloc_async or issubclass(type(pool), memory.MemoryAsyncPool):
+            self.async_in_use = True
+        elif issubclass(type(pool), memory.MemoryPool):
+            for device, part in enumerate(_device_pools(pool)):
+                self.add(_identify(weakref.ref(part), device))
+        elif type(pool) is _DevicePool:
+            self._known.setdefault(pool.reference, pool)
+        else:
+            return False
+        return True
 
-    def learn_current(self) -> bool:
-        """Return whether CuPy allocates from a pool now, where we can see it."""
-        self.learn(cupy.get_default_memory_pool())
+    def add_current(self) -> bool:
+        """Remember the default and the current pool. Return whether the current allocator is a pool."""
+        self.add(cupy.get_default_memory_pool())
         allocator = cupy.cuda.get_allocator()
-        owner = getattr(allocator, "__self__", None)
-        if allocator is memory.malloc_async or isinstance(owner, memory.MemoryAsyncPool):
-            self.async_in_use = True
-            return True
-        if isinstance(owner, memory.MemoryPool):
-            self.learn(owner)
-            return True
-        return False
+        return self.add(allocator) or self.add(getattr(allocator, "__self__", None))
 
-    def name_of(self, block: Any) -> str:
-        if type(block) is memory.MemoryAsync:
-            self.async_in_use = True
-            return _ASYNC
-        if type(block) is not memory.PooledMemory or (part := block.pool()) is None:
-            return ""
-        if id(part) not in self._known:
-            self.learn(cupy.get_default_memory_pool())
-            self._add(part, block.device_id, _CUSTOM)
-        return self._known[id(part)].name
-
-    def alive(self) -> list[tuple[Any, _KnownPool]]:
-        known = self._known.copy().values()  # the monitor's thread reads this too
-        return [(part, pool) for pool in known if pool.name and (part := pool.reference()) is not None]
-
-    def _add(self, part: Any, device: int, name: str) -> None:
-        if (key := id(part)) not in self._known:
-            indirect = any(held is each for held in gc.get_referents(part) for each in _INDIRECT_ALLOCATORS)
-            reference = weakref.ref(part, lambda _: self._known.pop(key, None))
-            self._known[key] = _KnownPool(reference, device, "" if indirect else name)
+    def alive(self) -> list[tuple[Any, _DevicePool]]:
+        found = []
+        for pool in self._known.copy().values():  # a copy, because sampler threads call this too
+            if (part := pool.reference()) is None:
+                self._known.pop(pool.reference, None)
+            elif pool.name:
+                found.append((part, pool))
+        return found
 
 
-_pools = _Pools()
+_pools = _PoolRegistry()
 
 
 def _async_counters(reset: bool) -> dict[int, Counters]:
@@ -98,7 +109,7 @@ _async_counter = SharedCounter(_async_counters)
 
 
 class _Meter(cupy.cuda.MemoryHook, PeakMeter):  # type: ignore[misc]
-    """CuPy's pools have no peak counter, so this looks at them after each allocation on this thread."""
+    """CuPy's pools have no peak counter, so this reads them after each allocation on this thread."""
 
     def __init__(self, may_reset: bool) -> None:
         self.name = f"gpu_magics meter {id(self)}"
@@ -108,14 +119,14 @@ class _Meter(cupy.cuda.MemoryHook, PeakMeter):  # type: ignore[misc]
         self.__enter__()
 
     def alloc_postprocess(self, **allocation: int) -> None:
-        self._explained += allocation["mem_size"]
+        self._expected_size += allocation["mem_size"]
 
     def malloc_postprocess(self, **allocation: int) -> None:
         if cupy.cuda.get_allocator() is not self._allocator:
-            self._look_for_pools()
+            self._find_pools()
         device = cupy.cuda.runtime.getDevice()  # the hook's own device_id is wrong with several GPUs
         if device not in self._parts:
-            self._look_for_pools()
+            self._find_pools()
         in_use = 0
         for part in self._parts.get(device, ()):
             in_use += part.used_bytes()
@@ -123,20 +134,22 @@ class _Meter(cupy.cuda.MemoryHook, PeakMeter):  # type: ignore[misc]
             self._peaks[device] = in_use
 
     def read(self) -> dict[int, Level]:
-        peaks, exact, explained = self._peaks, self._exact, self._explained
+        peaks, exact, expected_size = self._peaks, self._exact, self._expected_size
         self._start_interval()
-        # Growth that the hook did not see came from another thread, which may have gone higher.
-        exact &= self._explained <= explained
+        # If a pool grew and the hook did not see it, another thread allocated, and its peak is unknown.
+        exact &= self._expected_size <= expected_size
         levels = {
             device: Level(now, max(now, peaks[device]), exact and self._exact and now <= peaks[device])
             for device, now in self._peaks.items()
         }
-        for device, extra in self._async.read().items():
+        for device, asynchronous in self._async.read().items():
             pooled = levels.get(device, Level(0, 0, True))
-            one_was_steady = pooled.peak == pooled.in_use == 0 or extra.peak == 0
-            peak = max(pooled.peak, extra.peak, pooled.in_use + extra.in_use)
+            only_one_in_use = pooled.peak == pooled.in_use == 0 or asynchronous.peak == 0
+            peak = max(pooled.peak, asynchronous.peak, pooled.in_use + asynchronous.in_use)
             levels[device] = Level(
-                pooled.in_use + extra.in_use, peak, pooled.exact and extra.exact and one_was_steady
+                pooled.in_use + asynchronous.in_use,
+                peak,
+                pooled.exact and asynchronous.exact and only_one_in_use,
             )
         return levels
 
@@ -148,22 +161,22 @@ class _Meter(cupy.cuda.MemoryHook, PeakMeter):  # type: ignore[misc]
 
     def _start_interval(self) -> None:
         self._exact = True
-        self._look_for_pools()
+        self._find_pools()
         self._peaks = Counter(
             {d: sum(part.used_bytes() for part in parts) for d, parts in self._parts.items()}
         )
-        self._explained = sum(part.total_bytes() for parts in self._parts.values() for part in parts)
+        self._expected_size = sum(part.total_bytes() for parts in self._parts.values() for part in parts)
 
-    def _look_for_pools(self) -> None:
+    def _find_pools(self) -> None:
         self._allocator = cupy.cuda.get_allocator()
-        self._exact &= _pools.learn_current()
+        self._exact &= _pools.add_current()
         self._parts = {}
         for part, pool in _pools.alive():
             self._parts.setdefault(pool.device, []).append(part)
 
 
 def _plan_cache(context: Context) -> Any:
-    """This thread's FFT plans on a device. Without cuFFT loaded there are none, and asking would load it."""
+    """Return this thread's FFT plan cache, or None if cuFFT is not loaded: asking would load it."""
     if "cupy.cuda.cufft" not in sys.modules:
         return None
     with context:
@@ -182,16 +195,9 @@ def _parts(array: Any) -> list[Any]:
 _data, _shape, _dtype = (getattr(cupy.ndarray, name).__get__ for name in ("data", "shape", "dtype"))
 
 
-def _allocations(array: Any) -> tuple[Allocation, ...]:
-    block = _data(array).mem
-    if type(block) is memory.UnownedMemory and (lender := library_of(type(block._owner))):
-        return lender.facts(block._owner).allocations  # such as RMM's buffer, which its pool counts
-    address, size = block.ptr, block.size
-    return (Allocation(block.device_id, address, size, _pools.name_of(block)),) if address and size else ()
-
-
-class CuPy(Library):
+class CuPy(BorrowingLibrary):
     name = "CuPy"
+    limit_pattern = "limit set to: {size}"
 
     def array_types(self) -> tuple[type, ...]:
         sparse = getattr(sys.modules.get("cupyx.scipy.sparse"), "spmatrix", None)
@@ -199,22 +205,35 @@ class CuPy(Library):
 
     def facts(self, array: Any) -> ArrayFacts:
         parts = _parts(array)
-        allocations = sum(map(_allocations, parts), ())
+        allocations = sum(map(self._allocations, parts), ())
         if parts and parts[0] is array:
             return ArrayFacts(_shape(array), dtype_name(_dtype(array)), allocations)
         stored = object.__getattribute__(array, "__dict__")
         dtype = dtype_name(stored["data"].dtype) if "data" in stored else ""
         return ArrayFacts(tuple(stored.get("_shape", ())), dtype, allocations)
 
-    def container_types(self) -> tuple[type, ...]:
+    def _allocations(self, array: Any) -> tuple[Allocation, ...]:
+        block = _data(array).mem
+        if type(block) is memory.UnownedMemory and (borrowed := self.borrowed_from(block._owner)) is not None:
+            return borrowed
+        device, address, size = block.device_id, block.ptr, block.size
+        if not (address and size):
+            return ()
+        if type(block) is memory.MemoryAsync:
+            return (Allocation(device, address, size, _ASYNC, memory.malloc_async),)
+        if type(block) is memory.PooledMemory and (part := block.pool()) is not None:
+            pool = _identify(weakref.ref(part), device)
+            return (Allocation(device, address, size, pool.name, pool),)
+        return (Allocation(device, address, size),)
+
+    def pool_types(self) -> tuple[type, ...]:
         return (memory.MemoryPool,)
 
-    def members(self, container: Any) -> Iterable[tuple[str, object]]:
-        _pools.learn(container)  # it may hold cached blocks that no array leads to
-        return ()
+    def register_pool(self, pool: object) -> None:
+        _pools.add(pool)
 
     def pools(self, contexts: Sequence[Context]) -> list[Pool]:
-        _pools.learn_current()
+        _pools.add_current()
         in_use: Counter[tuple[int, str]] = Counter()
         taken: Counter[tuple[int, str]] = Counter()
         for part, pool in _pools.alive():
@@ -236,7 +255,7 @@ class CuPy(Library):
         return pools
 
     def release_caches(self, contexts: Sequence[Context]) -> None:
-        _pools.learn_current()
+        _pools.add_current()
         for context in contexts:
             with context:
                 if (cache := _plan_cache(context)) is not None:
@@ -249,7 +268,7 @@ class CuPy(Library):
                     async_pool.trim(context.device)
 
     def peak_meter(self, *, may_reset: bool) -> PeakMeter:
-        _pools.learn_current()
+        _pools.add_current()
         return _Meter(may_reset)
 
     def is_out_of_memory(self, error: BaseException) -> bool:
@@ -297,6 +316,3 @@ class CuPy(Library):
             "column": columns[:entries].astype(np.int64),
             "value": matrix.data.get()[:entries],
         }
-
-
-LIBRARY = CuPy()

@@ -16,7 +16,7 @@ from gpu_magics.libraries.layout import byte_range, contiguous_steps, value_dtyp
 
 
 def read(array: Any) -> DeviceBuffer | NDArray[Any] | None:
-    """Where it lies on a device, or its values on the host, which may be a view. None if it is no array."""
+    """Return the array's device buffer, or its host values (perhaps a view), or None if it is no array."""
     if isinstance(array, type):
         return None
     interface = getattr(array, "__cuda_array_interface__", None)
@@ -51,7 +51,7 @@ def _from_interface(array: object, interface: Mapping[str, Any], dtype: np.dtype
 
 
 def _checked(buffer: DeviceBuffer) -> DeviceBuffer | NDArray[Any]:
-    """A stale or wrong description becomes an error here, where in a kernel it would end the context."""
+    """Check that the buffer is valid device memory. Reading a stale one in a kernel would be fatal."""
     if 0 in buffer.shape:
         return np.empty(buffer.shape, value_dtype(buffer))
     require_cuda("Reading this kind of array")

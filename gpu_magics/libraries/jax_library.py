@@ -1,4 +1,4 @@
-"""JAX. Nearly every public call starts its backends, so we look only at those that are running."""
+"""JAX. Nearly every public call starts its backends, so we use only those that are already running."""
 
 import os
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ def _statistics() -> dict[int, dict[str, int]]:
 
 
 def _counters(reset: bool) -> dict[int, Counters]:
-    # Its peak cannot be reset, and it counts allocations but not their bytes: take each as any size at all.
+    # JAX cannot reset its peak. It counts allocations but not their bytes, so we assume that each was huge.
     return {
         device: Counters(each["bytes_in_use"], each["peak_bytes_in_use"], each["num_allocs"] << 64)
         for device, each in _statistics().items()
@@ -76,6 +76,7 @@ def _require_values(array: Any) -> None:
 
 class Jax(Library):
     name = _NAME
+    pool_size_setting = "XLA_PYTHON_CLIENT_MEM_FRACTION"
 
     def array_types(self) -> tuple[type, ...]:
         return (jax.Array, jax.core.Tracer)
@@ -110,7 +111,7 @@ class Jax(Library):
         waited = False
         for backend in _backends():
             for array in backend.live_arrays():
-                # A computation's failure is for the user's own code to meet, when it reads the result.
+                # If the computation failed, the user's code gets the error when it reads the result.
                 with suppress(RuntimeError, ValueError):
                     if not array.is_ready():
                         waited = True
@@ -133,6 +134,3 @@ class Jax(Library):
     def host_copy(self, array: Any) -> NDArray[Any]:
         _require_values(array)
         return widened(np.asarray(array), copy=True)
-
-
-LIBRARY = Jax()

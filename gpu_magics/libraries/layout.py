@@ -13,41 +13,41 @@ def value_dtype(buffer: DeviceBuffer) -> np.dtype[Any]:
 
 
 def contiguous_steps(shape: tuple[int, ...]) -> list[int]:
-    """C order's strides, in elements."""
+    """Return the strides of C order, in elements."""
     return [prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
 def memory_order(strides: tuple[int, ...]) -> list[int]:
-    """The axes from the slowest to the fastest."""
+    """Return the axes, from the largest stride to the smallest."""
     return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
 
 
 def byte_range(buffer: DeviceBuffer) -> tuple[int, int]:
-    """The lowest address that holds an element, and the bytes from there to the end of the highest."""
-    reaches = [(length - 1) * stride for length, stride in zip(buffer.shape, buffer.strides, strict=True)]
-    lowest = buffer.address + sum(min(reach, 0) for reach in reaches)
-    return lowest, sum(map(abs, reaches)) + buffer.dtype.itemsize
+    """Return the start and the size of the smallest range of memory that holds every element."""
+    extents = [(length - 1) * stride for length, stride in zip(buffer.shape, buffer.strides, strict=True)]
+    lowest = buffer.address + sum(min(extent, 0) for extent in extents)
+    return lowest, sum(map(abs, extents)) + buffer.dtype.itemsize
 
 
 def forwards(buffer: DeviceBuffer) -> DeviceBuffer:
-    """The same elements in the order of their addresses."""
+    """View the same elements in the order of their addresses."""
     axes = memory_order(buffer.strides)
     shape, strides = tuple(buffer.shape[a] for a in axes), tuple(abs(buffer.strides[a]) for a in axes)
     return buffer._replace(address=byte_range(buffer)[0], shape=shape, strides=strides)
 
 
 def ranks(buffer: DeviceBuffer) -> DeviceBuffer:
-    """Laid out like `forwards(buffer)`, but each element's address is its rank in the C order of `buffer`."""
-    turns = tuple(slice(None, None, -1 if stride < 0 else 1) for stride in buffer.strides)
-    turned = sliced(buffer._replace(address=0, strides=tuple(contiguous_steps(buffer.shape))), turns)
+    """Return a layout like `forwards(buffer)`, whose addresses are the elements' flat indices in `buffer`."""
+    flips = tuple(slice(None, None, -1 if stride < 0 else 1) for stride in buffer.strides)
+    flipped = sliced(buffer._replace(address=0, strides=tuple(contiguous_steps(buffer.shape))), flips)
     axes = memory_order(buffer.strides)
-    return turned._replace(
-        shape=tuple(turned.shape[a] for a in axes), strides=tuple(turned.strides[a] for a in axes)
+    return flipped._replace(
+        shape=tuple(flipped.shape[a] for a in axes), strides=tuple(flipped.strides[a] for a in axes)
     )
 
 
 def joined(buffer: DeviceBuffer) -> DeviceBuffer:
-    """The same elements in the same order, on as few axes as that allows, and on one at least."""
+    """Merge axes wherever that keeps the order of the elements. At least one axis remains."""
     axes: list[tuple[int, int]] = []
     for length, stride in zip(buffer.shape, buffer.strides, strict=True):
         if axes and axes[-1][1] == length * stride:
@@ -59,7 +59,7 @@ def joined(buffer: DeviceBuffer) -> DeviceBuffer:
 
 
 def sliced(buffer: DeviceBuffer, key: tuple[int | slice, ...]) -> DeviceBuffer:
-    """As `array[key]`, with an entry for every axis."""
+    """Index like `array[key]`, with an entry for every axis."""
     address, shape, strides = buffer.address, [], []
     for entry, length, stride in zip(key, buffer.shape, buffer.strides, strict=True):
         chosen = range(length)[entry]
@@ -72,7 +72,7 @@ def sliced(buffer: DeviceBuffer, key: tuple[int | slice, ...]) -> DeviceBuffer:
 
 
 def field(buffer: DeviceBuffer, name: str) -> DeviceBuffer:
-    """As `array[name]`: a field that is an array itself adds its axes at the end."""
+    """Index like `array[name]`. A field that is an array itself adds its axes at the end."""
     assert buffer.dtype.fields
     dtype, offset = buffer.dtype.fields[name][:2]
     within = np.empty((), dtype)

@@ -1,14 +1,14 @@
-"""Numba. It has no pool, but puts off freeing until enough has piled up, which we count as cached."""
+"""Numba. It has no pool, but it delays frees and does them in batches. We count those bytes as cached."""
 
 from collections.abc import Sequence
+from traceback import walk_tb
 from typing import Any
 
 from numba.cuda.cudadrv import devicearray, driver
 from numpy.typing import NDArray
 
 from gpu_magics.cuda.driver.contexts import Context
-from gpu_magics.libraries import library_of
-from gpu_magics.libraries.base import Allocation, ArrayFacts, DeviceBuffer, Library, Pool
+from gpu_magics.libraries.base import Allocation, ArrayFacts, BorrowingLibrary, DeviceBuffer, Pool
 from gpu_magics.libraries.numpy_library import dtype_name
 
 _NAME = "Numba"
@@ -16,7 +16,7 @@ _ALLOCATION_FAILED = 2
 
 
 def _managers() -> dict[int, Any]:
-    """Numba's own memory manager on each device it has used. A plug-in, such as RMM, counts for itself."""
+    """Return Numba's own memory manager on each device. A plug-in, such as RMM, has its own file here."""
     devices = list(vars(driver.driver).get("devices", {}).values())
     managers = {
         device.id: device.primary_context.memory_manager for device in devices if device.primary_context
@@ -30,7 +30,7 @@ def _address(pointer: Any) -> int:
     return int(pointer.device_ctypes_pointer.value or 0)
 
 
-class Numba(Library):
+class Numba(BorrowingLibrary):
     name = _NAME
 
     def array_types(self) -> tuple[type, ...]:
@@ -42,8 +42,8 @@ class Numba(Library):
     def _allocations(self, pointer: Any) -> tuple[Allocation, ...]:
         try:
             block = pointer._mem if issubclass(type(pointer), driver.OwnedPointer) else pointer
-            if lender := library_of(type(block._owner)):
-                return lender.facts(block._owner).allocations
+            if (borrowed := self.borrowed_from(block._owner)) is not None:
+                return borrowed
             device: int | None = int(block.context.device.id)
             kind = block.__class__  # `block` is a weak proxy
         except ReferenceError:  # after numba.cuda.close()
@@ -72,6 +72,12 @@ class Numba(Library):
     def is_out_of_memory(self, error: BaseException) -> bool:
         return isinstance(error, driver.CudaAPIError) and error.code == _ALLOCATION_FAILED
 
+    def requested_bytes(self, error: BaseException) -> int | None:
+        for frame, _ in walk_tb(error.__traceback__):
+            if frame.f_code.co_name == "memalloc" and isinstance(count := frame.f_locals.get("size"), int):
+                return count
+        return None
+
     def device_buffer(self, array: Any) -> DeviceBuffer | None:
         device = int(array.gpu_data.context.device.id)
         return DeviceBuffer(
@@ -81,6 +87,3 @@ class Numba(Library):
     def host_copy(self, array: Any) -> NDArray[Any]:
         copy: NDArray[Any] = array.copy_to_host()
         return copy
-
-
-LIBRARY = Numba()

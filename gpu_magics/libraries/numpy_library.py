@@ -66,6 +66,3 @@ class NumPy(Library):
 
     def host_copy(self, array: Any) -> NDArray[Any]:
         return widened(array if np.ma.isMaskedArray(array) else _plain(array), copy=True)
-
-
-LIBRARY = NumPy()

@@ -1,12 +1,10 @@
 """Our own array types: `DeviceVec`, and the views of memory that C++ owns."""
 
-from __future__ import annotations
-
 from gpu_magics.libraries.base import ArrayFacts, DeviceBuffer, Library
 
 
 class OwnArray:
-    """The types live in arrays/, above this layer, so they describe themselves."""
+    """These types are in cpp/, which this layer may not import, so they describe themselves."""
 
     def _facts(self) -> ArrayFacts:
         raise NotImplementedError
@@ -26,6 +24,3 @@ class Own(Library):
 
     def device_buffer(self, array: OwnArray) -> DeviceBuffer:
         return array._buffer()
-
-
-LIBRARY = Own()

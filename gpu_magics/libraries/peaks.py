@@ -14,11 +14,11 @@ class Counters(NamedTuple):
 
 
 def level_between(before: Counters, after: Counters) -> Level:
-    """The highest use between two readings, as far as the counters prove it."""
+    """Return the highest use between two readings that the counters can prove."""
     seen = max(before.in_use, after.in_use)
     if after.peak > before.peak:
         return Level(after.in_use, max(seen, after.peak), exact=True)
-    if after.peak < before.peak:  # someone else reset the counter, and what it held is lost
+    if after.peak < before.peak:  # someone else reset the counter, so the earlier peak is lost
         return Level(after.in_use, max(seen, after.peak), exact=False)
     ceiling = after.peak
     if before.allocated is not None and after.allocated is not None:
@@ -36,7 +36,7 @@ class SharedCounter:
         self.meters: list[CounterMeter] = []
 
     def poll(self, *, reset: bool) -> None:
-        """Tell every open meter of the interval that ends now, before a reset wipes it out."""
+        """Read the counters and update every open meter, so that a reset loses no meter's peak."""
         with self._lock:
             for device, now in self._read(reset).items():
                 level = level_between(self._last.get(device, Counters(0, 0, 0)), now)

@@ -1,4 +1,4 @@
-"""RMM, the allocator under cuDF. Its pool knows its size, but its bytes in use only with statistics on."""
+"""RMM, the allocator under cuDF. Its pool tells the bytes in use only if statistics are enabled."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,7 +16,7 @@ _NAME = "RMM"
 
 
 def _layers(resource: Any) -> dict[type, Any]:
-    """A resource and those that it draws from, by type, outermost first."""
+    """Return a resource and its upstream resources, by type, outermost first."""
     layers: dict[type, Any] = {}
     while resource is not None:
         layers.setdefault(type(resource), resource)
@@ -73,6 +73,3 @@ class Rmm(Library):
 
     def host_copy(self, array: Any) -> NDArray[Any]:
         return np.asarray(array.copy_to_host())
-
-
-LIBRARY = Rmm()

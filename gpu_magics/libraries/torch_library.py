@@ -41,7 +41,7 @@ def _dtype_name(dtype: Any) -> str:
 
 
 def _is_wrapper(tensor: Any) -> bool:
-    """A DTensor, a fake tensor or the like: its own Python code answers for it, and it has no storage."""
+    """Whether it is a DTensor, a fake tensor or the like, which is written in Python and has no storage."""
     return type(tensor).__torch_dispatch__ is not _Tensor.__torch_dispatch__
 
 
@@ -52,7 +52,7 @@ def _allocations(tensor: Any) -> tuple[Allocation, ...]:
     try:
         storage = _Tensor.untyped_storage(tensor)
         address, size = storage.data_ptr(), storage.nbytes()
-    except RuntimeError:  # mkldnn and vmap's tensors have none
+    except RuntimeError:  # mkldnn's and vmap's tensors have no storage
         return ()
     if not address or not size or device.type not in ("cuda", "cpu"):
         return ()
@@ -78,7 +78,7 @@ def _module_members(module: Any, attributes: dict[str, Any]) -> Iterator[tuple[s
 
 
 def _optimizer_members(attributes: dict[str, Any]) -> Iterator[tuple[str, object]]:
-    # Its state is keyed by tensor, which cannot be typed; state_dict() gives the same tensors by number.
+    # The keys of `state` are tensors, which a user cannot type. state_dict() has the same entries by number.
     state = {id(parameter): entry for parameter, entry in attributes.get("state", {}).items()}
     parameters = (parameter for group in attributes.get("param_groups", ()) for parameter in group["params"])
     for number, parameter in enumerate(parameters):
@@ -94,7 +94,7 @@ class _IsNode(type):
 
 
 class _Node(metaclass=_IsNode):
-    """Any node of an autograd graph. PyTorch's own have no common base."""
+    """Matches any node of an autograd graph. PyTorch's node types have no common base class."""
 
 
 @cache
@@ -108,7 +108,7 @@ def _node_fields(kind: Any) -> dict[str, Any]:
 
 
 def _node_members(node: Any) -> Iterator[tuple[str, object]]:
-    """The raw fields, because unpacking a saved tensor runs the user's hooks, and may recompute it."""
+    """Read a node's raw fields. Unpacking a saved tensor would run the user's hooks, or recompute it."""
     kind: Any = type(node)
     for name, field in _node_fields(kind).items():
         try:
@@ -122,14 +122,15 @@ def _node_members(node: Any) -> Iterator[tuple[str, object]]:
         else:
             several = type(held) is tuple
             for n, saved in enumerate(held if several else [held]):
-                yield f".{name}{f'[{n}]' * several}.data", getattr(saved, "data", None)  # from PyTorch 2.8
+                index = f"[{n}]" if several else ""
+                yield f".{name}{index}.data", getattr(saved, "data", None)  # it exists from PyTorch 2.8
 
 
 def _statistics() -> dict[int, Any]:
     devices = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
     try:
         statistics = {device: torch.cuda.memory_stats_as_nested_dict(device) for device in devices}
-    except RuntimeError:  # a pluggable allocator keeps none
+    except RuntimeError:  # a pluggable allocator has no statistics
         return {}
     return {device: each for device, each in statistics.items() if each["reserved_bytes"]["all"]["peak"]}
 
@@ -160,6 +161,7 @@ def _storage_form(dtype: Any) -> tuple[np.dtype[Any], NDArray[Any] | None] | Non
 
 class PyTorch(Library):
     name = _NAME
+    limit_pattern = "{size} allowed"
 
     def array_types(self) -> tuple[type, ...]:
         return (_Tensor,)
@@ -258,14 +260,10 @@ class PyTorch(Library):
 
     def host_copy(self, array: Any) -> NDArray[Any]:
         if array.is_meta or array.is_nested or _is_wrapper(array):
-            kind = (
-                "meta tensor"
-                if array.is_meta
-                else "nested tensor"
-                if array.is_nested
-                else type(array).__name__
+            kind = "meta tensor" if array.is_meta else "nested tensor" if array.is_nested else ""
+            raise BadType(
+                f"a {kind or type(array).__name__} has no dense values of its own; pass a plain tensor"
             )
-            raise BadType(f"a {kind} has no dense values of its own; pass a plain tensor")
         tensor = array.detach().to("cpu", copy=True)
         if tensor.is_quantized:
             tensor = tensor.dequantize()
@@ -289,6 +287,3 @@ class PyTorch(Library):
         indices = [*entries.indices().numpy()[:, entry], *within]
         names = ("row", "column") if array.ndim == 2 else [f"axis_{axis}" for axis in range(array.ndim)]
         return {**dict(zip(names, indices, strict=True)), "value": values.reshape(-1)}
-
-
-LIBRARY = PyTorch()

@@ -41,6 +41,7 @@ class Search(NamedTuple):
     arrays: list[Found]
     roots: list[str]  # the variables' names, then those of the hidden roots
     complete: bool
+    pools: list[object]  # the memory pools that the variables hold
 
 
 # How a holder reaches one member: the holder's node, then the spelling with its position and key.
@@ -63,7 +64,15 @@ def find_arrays(
         reserved = seconds * _HIDDEN_SHARE * bool(unnamed)
         left = graph.explore(variables, seconds - reserved)
         graph.explore(unnamed, left + reserved)
-        return Search(graph.found(), graph.roots, graph.complete)
+        return Search(graph.found(), graph.roots, graph.complete, graph.pools)
+
+
+def register_pools(search: Search) -> None:
+    """Tell the libraries of the pools that a search found, so that the ledgers include them from now on."""
+    of_arrays = {each.unlisted_pool for found in search.arrays for each in found.facts.allocations}
+    for library in libraries.imported():
+        for pool in (*search.pools, *of_arrays):
+            library.register_pool(pool)
 
 
 @contextmanager
@@ -84,7 +93,9 @@ class _Graph:
     def __init__(self) -> None:
         self.roots: list[str] = []
         self.complete = True
+        self.pools: list[object] = []
         self._libraries = libraries.imported()
+        self._pool_types = tuple(kind for library in self._libraries for kind in library.pool_types())
         self._plans: dict[int, _Plan] = {}  # by id of the type
         self._nodes: dict[int, int] = {}  # by id of the object
         self._objects: list[object] = []  # kept, so that no id is reused
@@ -154,10 +165,16 @@ class _Graph:
                 library, ways = libraries.library_of(kind), openers(kind, self._libraries)
                 if library and not issubclass(kind, library.container_types()):
                     ways = []  # `facts` covers an array's own insides
+                if issubclass(kind, self._pool_types):
+                    ways = [self._keep_pool]
             except TypeError:  # abstract base classes cannot judge a class that has no hash
                 library, ways = None, openers(kind, ())
             self._plans[id(kind)] = (library, ways) if library or ways else None
         return self._plans[id(kind)]
+
+    def _keep_pool(self, pool: object) -> list[Members]:
+        self.pools.append(pool)
+        return []
 
     def _meet(
         self, holder: int, spell: Spell, position: int, values: list[Any], keys: list[Any], queue: _Queue

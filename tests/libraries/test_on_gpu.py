@@ -29,7 +29,8 @@ def test_a_cupy_view_leads_to_its_whole_block_in_a_custom_pool():
         whole = cupy.empty(3 * MIB + 1, "u1")
     library = library_for(whole)
     (block,) = library.facts(whole[100:200]).allocations
-    assert block == (0, whole.data.ptr, custom.used_bytes(), "CuPy custom")
+    assert block[:4] == (0, whole.data.ptr, custom.used_bytes(), "CuPy custom")
+    library.register_pool(block.unlisted_pool)
     assert pool(library, "CuPy custom").in_use >= custom.used_bytes()
     assert library.facts(cupy.empty(1)).allocations[0].pool == "CuPy"
 
@@ -54,8 +55,8 @@ def test_memory_that_pytorch_borrows_is_not_in_its_pool():
 
     lent = cupy.empty(MIB, "u1")
     borrowed, own = torch.from_dlpack(lent), torch.empty(1000, dtype=torch.uint8, device="cuda")
-    assert library_for(own).facts(borrowed).allocations == ((0, lent.data.ptr, MIB, ""),)
-    assert library_for(own).facts(own[5:]).allocations == ((0, own.data_ptr(), 1024, "PyTorch"),)
+    assert library_for(own).facts(borrowed).allocations == ((0, lent.data.ptr, MIB, "", None),)
+    assert library_for(own).facts(own[5:]).allocations == ((0, own.data_ptr(), 1024, "PyTorch", None),)
 
 
 def test_numba_counts_its_pending_frees_as_cached():
@@ -97,7 +98,7 @@ def test_reading_pools_on_another_thread_disturbs_no_capture_and_leaves_no_conte
 
     with cupy.cuda.using_allocator(cupy.cuda.malloc_async):
         held = cupy.empty(4 * MIB, "u1")
-    library_for(held).facts(held)
+    library_for(held).register_pool(library_for(held).facts(held).allocations[0].unlisted_pool)
     x, graph, seen = torch.zeros(8, device="cuda"), torch.cuda.CUDAGraph(), []
 
     def look():

@@ -6,7 +6,7 @@ from gpu_magics.host import notebook
 from gpu_magics.host.notebook import HiddenRoot
 from gpu_magics.libraries.base import Pool
 from gpu_magics.memory.report.memory_report import memory_report
-from gpu_magics.memory.report.out_of_memory import explain_out_of_memory, requested_bytes
+from gpu_magics.memory.report.out_of_memory import explain_out_of_memory
 from tests.memory.machine import GIB, MIB, US, Array, card
 
 
@@ -42,8 +42,9 @@ def panel(wanted):
         ("CUDA error: out of memory", None),
     ],
 )
-def test_the_request_is_read_from_each_librarys_words(message, count):
-    assert requested_bytes(RuntimeError(message)) == count
+def test_the_request_is_read_from_each_librarys_words(full, message, count):
+    full([])
+    assert explain_out_of_memory(MemoryError(message)).requested == count
 
 
 def test_the_panel_deletes_only_as_much_as_is_missing(full):
@@ -59,8 +60,17 @@ def test_the_panel_deletes_only_as_much_as_is_missing(full):
     assert "That fits now" in panel(512 * MIB)
 
 
-@pytest.mark.parametrize("words", ["limit set to: 1,073,741,824 bytes).", "in use. 1.00 GiB allowed; Of"])
-def test_the_panel_names_the_librarys_own_limit_and_only_what_counts_against_it(full, words):
+@pytest.mark.parametrize(
+    ("pattern", "words"),
+    [
+        ("limit set to: {size}", "limit set to: 1,073,741,824 bytes)."),
+        ("{size} allowed", "in use. 1.00 GiB allowed; Of"),
+    ],
+)
+def test_the_panel_names_the_librarys_own_limit_and_only_what_counts_against_it(
+    full, machine, pattern, words
+):
+    machine.library.limit_pattern = pattern
     pools = [Pool(0, "CuPy", GIB, 0), Pool(0, "PyTorch", 4 * GIB, 9 * GIB)]
     full(pools, ours=Array(GIB), theirs=Array(4 * GIB, pool="PyTorch"))
     text = repr(explain_out_of_memory(MemoryError(f"Tried to allocate 2.00 MiB. {words}")))

@@ -26,6 +26,7 @@ Key = tuple[int | slice, ...] | str  # an entry for every axis, or the name of a
 
 _FEW_VALUES = 100_000  # beyond this, the copy takes far longer than any way of waiting
 _library_of: Callable[[type], Library | None] = lru_cache(64)(libraries.library_of)
+_NUMPY = numpy_library.NumPy()
 
 
 class Dense:
@@ -68,7 +69,7 @@ class DeviceDense(Dense):
 class LibraryDense(Dense):
     """An array that its own library slices and copies: on the host, sharded, or out of our driver's reach."""
 
-    def __init__(self, array: Any, library: Library = numpy_library.LIBRARY) -> None:
+    def __init__(self, array: Any, library: Library = _NUMPY) -> None:
         self._array, self._library = array, library
         self.shape = library.facts(array).shape
         self.dtype = library.host_copy(array[:0] if self.shape else array).dtype

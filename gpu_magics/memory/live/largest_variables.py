@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpu_magics.display.units import counted
-from gpu_magics.memory.report.holdings import Group, groups_of, holdings_of
+from gpu_magics.memory.report.holdings import Group, find_holdings, groups_of
 from gpu_magics.memory.report.memory_report import hidden_roots
-from gpu_magics.variables.search import collector_paused, find_arrays
+from gpu_magics.variables.search import collector_paused
 
 MOST_VARIABLES = 6
 SEARCH_SECONDS = 0.05
@@ -24,11 +24,10 @@ class Variables(NamedTuple):
 
 
 def largest_variables(devices: Sequence[int | None]) -> Variables:
-    hidden = hidden_roots()
     with collector_paused():
-        search = find_arrays(None, hidden, SEARCH_SECONDS)
-        groups = groups_of(holdings_of(search, hidden, devices))[:MOST_VARIABLES]
-    return Variables(tuple(_variable(each, len(devices) > 1) for each in groups), search.complete)
+        holdings, complete = find_holdings(None, hidden_roots(), devices, SEARCH_SECONDS)
+        groups = groups_of(holdings)[:MOST_VARIABLES]
+    return Variables(tuple(_variable(each, len(devices) > 1) for each in groups), complete)
 
 
 def _variable(group: Group, several_devices: bool) -> Variable:

@@ -1,13 +1,20 @@
 """From arrays to allocations: each counts once, at its full size, however many views share it."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
 from gpu_magics.host.notebook import HiddenRoot
 from gpu_magics.libraries.base import Allocation, Pool
-from gpu_magics.variables.search import MOST_ALIASES, Found, Search
+from gpu_magics.variables.search import (
+    MOST_ALIASES,
+    Found,
+    Search,
+    collector_paused,
+    find_arrays,
+    register_pools,
+)
 
 
 class Holder(NamedTuple):
@@ -46,6 +53,19 @@ class Group(NamedTuple):
     members: list[Holding]  # largest first
 
 
+def find_holdings(
+    namespace: Mapping[str, object] | None,
+    hidden: Sequence[HiddenRoot],
+    devices: Iterable[int | None],
+    seconds: float,
+) -> tuple[list[Holding], bool]:
+    """Search the variables and register their pools. Return the holdings, and whether the search finished."""
+    with collector_paused():
+        search = find_arrays(namespace, hidden, seconds)
+        register_pools(search)
+        return holdings_of(search, hidden, devices), search.complete
+
+
 def holdings_of(search: Search, hidden: Sequence[HiddenRoot], devices: Iterable[int | None]) -> list[Holding]:
     """The allocations on `devices`, largest first. `hidden` are the hidden roots that were searched."""
     variables = search.roots[: len(search.roots) - len(hidden)]
@@ -55,7 +75,7 @@ def holdings_of(search: Search, hidden: Sequence[HiddenRoot], devices: Iterable[
     spelt: dict[frozenset[int], tuple[Holder, ...]] = {}  # most allocations share a few sets of holders
     holdings = []
     for device in devices:
-        for (_, address, size, pool), views in _blocks(search.arrays, device):
+        for (_, address, size, pool, _), views in _blocks(search.arrays, device):
             _, library, (shape, dtype, _, graph), name, aliases, root, holders, saved = views[0]
             if len(views) > 1:
                 others = (view for view in views[1 : MOST_ALIASES + 1] if not view.saved)
@@ -80,7 +100,7 @@ def _blocks(arrays: Sequence[Found], device: int | None) -> list[tuple[Allocatio
     runs: dict[int, list[int]] = {}  # the spans that overlap, under the one with the lowest address
     lowest = end = 0
     for position in sorted(range(len(spans)), key=addresses.__getitem__):
-        _, address, size, _ = spans[position][0]
+        _, address, size, _, _ = spans[position][0]
         if address < end:
             runs.setdefault(lowest, [lowest]).append(position)
             end = max(end, address + size)

@@ -17,9 +17,9 @@ from gpu_magics.host.notebook import HiddenRoot
 from gpu_magics.memory.ledger.ledger import OTHER_PROCESS, DeviceLedger, read_ledgers
 from gpu_magics.memory.report import advice, report_blocks
 from gpu_magics.memory.report.difference import MemoryDifference, difference
-from gpu_magics.memory.report.holdings import Holding, holdings_of, unnamed_bytes
+from gpu_magics.memory.report.holdings import Holding, find_holdings, unnamed_bytes
 from gpu_magics.variables import held_by_viewers
-from gpu_magics.variables.search import SEARCH_SECONDS, collector_paused, find_arrays
+from gpu_magics.variables.search import SEARCH_SECONDS, collector_paused
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -148,14 +148,13 @@ def take_report(
     hidden: Sequence[HiddenRoot],
     seconds: float = SEARCH_SECONDS,
 ) -> MemoryReport:
-    if device is not None:
-        devices.device(device)  # refuses before the search
+    chosen = devices.visible() if device is None else [devices.device(device)]
     with collector_paused():
-        search = find_arrays(namespace, hidden, seconds)  # first: it leads the libraries to custom pools
+        # The search comes first, because it finds the custom pools that the ledgers must include.
+        holdings, complete = find_holdings(
+            namespace, hidden, [each.number for each in chosen] or [None], seconds
+        )
         ledgers = read_ledgers(device)
-        holdings = holdings_of(search, hidden, [ledger.device for ledger in ledgers])
-        complete = search.complete
-        del search
     notes = [devices.numbering_doubt()]
     if devices.visible() and not calls.bindings_installed():
         notes.append(f"Counting FFT plans and async pools, and emptying caches, {presence.needs_extra()}.")

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from traceback import walk_tb
 
 from gpu_magics import libraries
 from gpu_magics.cuda import devices
@@ -13,9 +12,8 @@ from gpu_magics.memory.report import advice, report_blocks
 from gpu_magics.memory.report.memory_report import CUT_SHORT, MemoryReport, memory_report
 
 _SIZE = r"(\d[\d,]*(?:\.\d+)? ?[KMGTPE]?)(?:bytes|i?B)\b"
-_REQUEST = re.compile(rf"allocat(?:e|ing) {_SIZE}")
+_REQUEST = "allocat(?:e|ing) {size}"
 _DEVICE = re.compile(r"\bGPU[ _](\d+)")
-_LIMIT = re.compile(rf"limit set to: {_SIZE}|{_SIZE} allowed")  # CuPy's words, and PyTorch's
 _LARGEST_SHOWN = 5
 _MOST_REMEDIES = 3
 _LONGEST_CHAIN = 5
@@ -27,6 +25,7 @@ class OutOfMemory(Displayable):
     requested: int | None
     limit: int | None  # the library's own, where its error names one
     report: MemoryReport  # of the one device
+    pool_size_setting: str = ""
 
     def _blocks(self) -> Iterator[Block]:
         (ledger,) = self.report.ledgers
@@ -55,7 +54,7 @@ class OutOfMemory(Displayable):
             room = fixed.cached
             cause = (
                 f"{self.library} keeps to the {size(fixed.in_use + room)} that it preallocated, of which "
-                f"{size(room)} is free. `XLA_PYTHON_CLIENT_MEM_FRACTION`, set before it starts, changes that."
+                f"{size(room)} is free. `{self.pool_size_setting}`, set before it starts, changes that."
             )
         elif self.limit and (left := self.limit - sum(pool.taken for pool in own)) < free:
             room, cause = left, f"{self.library}'s own limit of {size(self.limit)} refused it."
@@ -92,26 +91,19 @@ def explain_out_of_memory(error: BaseException) -> OutOfMemory | None:
             named = _DEVICE.search(str(error))
             device = int(named[1]) if named and int(named[1]) < len(devices.visible()) else None
             report = memory_report(device=devices.device(device).number)
-            return OutOfMemory(library.name, requested_bytes(error), _bytes_in(_LIMIT, error), report)
+            requested = _bytes_in(error, _REQUEST) or library.requested_bytes(error)
+            limit = _bytes_in(error, library.limit_pattern)
+            return OutOfMemory(library.name, requested, limit, report, library.pool_size_setting)
         if error.__cause__ is None:
             break
         error = error.__cause__
     return None
 
 
-def requested_bytes(error: BaseException) -> int | None:
-    if requested := _bytes_in(_REQUEST, error):
-        return requested
-    # Numba's message has no size, but its allocator's frame does.
-    for frame, _ in walk_tb(error.__traceback__):
-        if frame.f_code.co_name == "memalloc" and isinstance(count := frame.f_locals.get("size"), int):
-            return count
-    return None
-
-
-def _bytes_in(pattern: re.Pattern[str], error: BaseException) -> int | None:
-    if not (match := pattern.search(str(error))):
+def _bytes_in(error: BaseException, pattern: str) -> int | None:
+    """Read the size that the error's message has where `pattern` has {size}."""
+    if not pattern or not (match := re.search(pattern.format(size=_SIZE), str(error))):
         return None
-    written = match[match.lastindex or 0].replace(",", "")
+    written = match[1].replace(",", "")
     number = written.rstrip("KMGTPE")
     return round(float(number) * (1 << 10 * " KMGTPE".index(written[len(number) :] or " ")))

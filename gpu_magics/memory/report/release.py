@@ -23,7 +23,7 @@ from gpu_magics.memory.report.holdings import Holder, Holding, total_bytes
 from gpu_magics.memory.report.memory_report import CUT_SHORT, MemoryReport, hidden_roots, memory_report
 from gpu_magics.sync import gate
 from gpu_magics.variables import held_by_viewers
-from gpu_magics.variables.search import find_arrays
+from gpu_magics.variables.search import find_arrays, register_pools
 
 _DROPPED_KINDS = {
     "caches": (),
@@ -88,7 +88,7 @@ def release_memory(what: str = "caches") -> Release:
         raise BadValue(f"cannot release {what!r}; choose from {', '.join(_DROPPED_KINDS)}")
     contexts = contexts_in_use()
     failure = _wait(contexts)
-    find_arrays(seconds=0.5)  # leads the libraries to custom pools
+    register_pools(find_arrays(seconds=0.5))
     before = read_ledgers(describe=False)
     dropped = _drop(_DROPPED_KINDS[what], on_host=before[0].device is None)
     gc.collect()
@@ -113,9 +113,11 @@ def _wait(contexts: Sequence[Context]) -> str | None:
 
 def _drop(kinds: Sequence[str], *, on_host: bool) -> list[Holder]:
     roots = [root for root in hidden_roots() if root.kind in kinds]
+    search = find_arrays({}, roots)
+    register_pools(search)
     holding = {
         found.holders
-        for found in find_arrays({}, roots).arrays
+        for found in search.arrays
         if any((allocation.device is None) == on_host for allocation in found.facts.allocations)
     }
     chosen = [roots[position] for position in sorted(frozenset[int]().union(*holding))]
