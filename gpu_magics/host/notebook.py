@@ -4,9 +4,9 @@ import linecache
 import site
 import sys
 import sysconfig
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from types import FrameType
 from typing import Generic, Literal, NamedTuple, TypeVar
 
@@ -23,8 +23,13 @@ class Place(NamedTuple):
     cell: int | None
     source: str
 
+    @property
+    def origin(self) -> str:
+        """The cell, or the file's name without its folder."""
+        return PureWindowsPath(self.file).name if self.cell is None else f"In[{self.cell}]"
+
     def __str__(self) -> str:
-        return f"{self.file if self.cell is None else f'In[{self.cell}]'}, line {self.line}"
+        return f"{self.file if self.cell is None else self.origin}, line {self.line}"
 
 
 class CellRun(NamedTuple):
@@ -105,6 +110,12 @@ class Notebook:
         while frame is not None and not self.is_user_code(frame.f_code.co_filename):
             frame = frame.f_back
         return frame
+
+    def user_frames(self, frame: FrameType | None) -> Iterator[FrameType]:
+        """Yield every frame of the user's code, from `frame` outwards."""
+        while frame := self.user_frame(frame):
+            yield frame
+            frame = frame.f_back
 
 
 @cache

@@ -6,7 +6,7 @@ import threading
 import coverage
 import pytest
 
-from gpu_magics.scopes.lines import follow_lines
+from gpu_magics.scopes.follow import follow_scopes
 from tests.support.child import environment
 
 PROGRAM = """\
@@ -19,6 +19,10 @@ for n in numbers():
     b = n
 """
 MOVES = [1, 3, 5, 2, 5, 6, 4, 6, 7, 6, 4, 6]
+
+
+def follow_lines(on_line):
+    return follow_scopes("line", lambda scope: on_line(*scope.name))
 
 
 @pytest.fixture
@@ -125,10 +129,53 @@ def test_generated_code_is_not_the_users_in_a_script(tmp_path):
     script = tmp_path / "script.py"
     script.write_text(
         "from collections import namedtuple\n"
-        "from gpu_magics.scopes.lines import follow_lines\n"
+        "from gpu_magics.scopes.follow import follow_scopes\n"
         "Point, files = namedtuple('Point', 'x y'), set()\n"
-        "with follow_lines(lambda file, line: files.add(file)):\n"
+        "with follow_scopes('line', lambda scope: files.add(scope.name[0])):\n"
         "    Point(1, 2)\n"
         "assert files == {__file__}, files\n"
     )
     subprocess.run([sys.executable, script], check=True, env=environment())
+
+
+def paths(source, tmp_path):
+    """Each scope that the program's lines were in, as its line numbers from the outermost inwards."""
+    program, scopes = compile(source, str(tmp_path / "nested.py"), "exec"), {}
+    with follow_scopes("line", scopes.setdefault):
+        exec(program, {})
+
+    def path(scope):
+        return (*path(scope.parent), scope.name[1]) if scope.name[0] == program.co_filename else ()
+
+    return [path(scope) for scope in scopes if path(scope)]
+
+
+def test_a_lines_parent_is_the_line_that_called_it(tmp_path):
+    source = "def inner():\n    pass\ndef outer():\n    inner()\nouter()\ninner()\nouter()"
+    assert paths(source, tmp_path) == [
+        (1,),
+        (3,),
+        (5,),
+        (5, 4),
+        (5, 4, 2),
+        (6,),
+        (6, 2),
+        (7,),
+        (7, 4),
+        (7, 4, 2),
+    ]
+
+
+def test_a_generator_belongs_to_the_line_that_resumes_it(tmp_path):
+    source = "def numbers():\n    yield 1\n    yield 2\neach = numbers()\nnext(each)\nnext(each)"
+    assert paths(source, tmp_path) == [(1,), (4,), (5,), (5, 2), (6,), (6, 2), (6, 3)]
+
+
+def test_a_caught_exception_leaves_no_wrong_parent(tmp_path):
+    source = "def fail():\n    1 / 0\ntry:\n    fail()\nexcept Exception:\n    pass"
+    assert paths(source, tmp_path) == [(1,), (3,), (4,), (4, 2), (5,), (6,)]
+
+
+def test_recursion_does_not_grow_the_tree(tmp_path):
+    source = "def fib(n):\n    if n < 2: return n\n    a = fib(n - 1)\n    return a + fib(n - 2)\nfib({})"
+    assert sorted(paths(source.format(12), tmp_path)) == sorted(paths(source.format(6), tmp_path))

@@ -5,7 +5,7 @@ import mmap
 import re
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from ctypes import CFUNCTYPE, POINTER, byref, c_size_t, c_uint8, c_uint32, c_void_p
 from functools import cache
 from typing import Any
@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_magics.cuda.cupti import binding, other_profilers, records
+from gpu_magics.cuda.cupti.callbacks import ApiCall
 from gpu_magics.cuda.cupti.records import Decoder, Rows
 from gpu_magics.errors import Unavailable
 
@@ -31,15 +32,22 @@ _TAKEN = "Another profiler is attached, and only one can trace a process at a ti
 
 
 class Attachment:
-    """Hands each buffer's work and calls, and the count of records that were lost, to `deliver`."""
+    """Gives each buffer's work and calls, and the count of lost records, to `deliver`.
 
-    def __init__(self, deliver: Callable[[Rows, Rows, int], None]) -> None:
-        self.subscriber = c_void_p()
-        self.listeners: list[Callable[[int, int, int], None]] = []  # get (domain, callback id, data address)
+    `on_call` gets the key and the data of each call that `choose` has asked for.
+    """
+
+    def __init__(
+        self, deliver: Callable[[Rows, Rows, int], None], on_call: Callable[[int, ApiCall], None]
+    ) -> None:
         self.decoder = Decoder(record_size, read_name)
+        self.on_call = on_call
+        self._subscriber = c_void_p()
         self._deliver = deliver
         self._filled: deque[NDArray[np.uint8]] = deque()
         self._decoding = threading.Lock()
+        self._kinds: Set[int] = set()
+        self._callbacks: Set[int] = set()
         self._all_calls = True
         self._saw_unfinished_work = False
 
@@ -51,7 +59,7 @@ class Attachment:
         if other_profilers.torch_may_have_profiled() and (status or not binding.keeps_system_time()):
             # It keeps the subscriber's slot, and leaves its own clock in, which makes every duration wrong.
             if not status:
-                binding.attempt("cuptiUnsubscribe", self.subscriber)
+                binding.attempt("cuptiUnsubscribe", self._subscriber)
             if other_profilers.kernels_are_traced():
                 raise Unavailable(_TAKEN)
             finalize()
@@ -63,18 +71,27 @@ class Attachment:
         _current = self
         _promise_zeroed_buffers(True)
         binding.call("cuptiActivityRegisterCallbacks", _on_buffer_wanted, _on_buffer_filled)
-        for kind in records.LAYOUTS:
-            binding.call("cuptiActivityEnable", kind)
 
     def _subscribe(self) -> int:
-        return binding.attempt("cuptiSubscribe", byref(self.subscriber), _on_callback, None)
+        return binding.attempt("cuptiSubscribe", byref(self._subscriber), _on_callback, None)
 
-    def record_all_calls(self, on: bool) -> None:
-        """Otherwise only work and waits. Enabling just those, without their kind, records nothing."""
-        if on != self._all_calls:
-            self._all_calls = on
+    def choose(self, kinds: Set[int], callbacks: Set[int], *, all_calls: bool) -> None:
+        """Record these kinds, and call back for these functions, from now on."""
+        for kind in sorted(kinds - self._kinds):
+            binding.call("cuptiActivityEnable", kind)
+            self._kinds |= {kind}
+        # Enabling single functions without their kind records nothing, so the others are disabled instead.
+        if all_calls != self._all_calls:
+            self._all_calls = all_calls
             for switch, callback in _other_calls():
-                binding.attempt(switch, callback, int(on))
+                binding.attempt(switch, callback, int(all_calls))
+        for kind in sorted(self._kinds - kinds):
+            binding.attempt("cuptiActivityDisable", kind)
+        for key in callbacks ^ self._callbacks:
+            binding.call(
+                "cuptiEnableCallback", int(key in callbacks), self._subscriber, key >> 16, key & 0xFFFF
+            )
+        self._kinds, self._callbacks = kinds, callbacks
 
     def flush(self, *, force: bool) -> None:
         """Never waits for the GPU. Without `force`, CUPTI keeps the buffers that hold unfinished work."""
@@ -89,13 +106,12 @@ class Attachment:
         wanted = ours and _finalizations < MOST_FINALIZATIONS
         try:
             if ours:
-                self.record_all_calls(True)  # for whoever is next, should CUPTI stay
-                for kind in records.LAYOUTS:
-                    binding.attempt("cuptiActivityDisable", kind)
+                self._callbacks = set()  # unsubscribing ends them
+                self.choose(set(), set(), all_calls=True)  # CUPTI's defaults, for whoever uses it next
                 self.flush(force=True)
         finally:
             _promise_zeroed_buffers(False)
-            binding.attempt("cuptiUnsubscribe", self.subscriber)
+            binding.attempt("cuptiUnsubscribe", self._subscriber)
             # Finalizing waits for the GPU, beyond Ctrl-C's reach. Skipped, it is done by the next trace.
             _lingers = wanted and self._saw_unfinished_work
             _stays = ours and not wanted
@@ -183,8 +199,8 @@ _lent: dict[int, NDArray[np.uint8]] = {}  # CUPTI may hold a buffer beyond the a
 # CUPTI may keep these pointers beyond one attachment, so they live as long as the process.
 @CFUNCTYPE(None, c_void_p, c_uint32, c_uint32, c_void_p)  # type: ignore[untyped-decorator]
 def _on_callback(user_data: int | None, domain: int, callback: int, data: int) -> None:
-    for listener in _current.listeners if _current else ():
-        listener(domain, callback, data)
+    if _current:
+        _current.on_call(domain << 16 | callback, ApiCall.from_address(data))
 
 
 @CFUNCTYPE(None, POINTER(c_void_p), POINTER(c_size_t), POINTER(c_size_t))  # type: ignore[untyped-decorator]

@@ -72,6 +72,7 @@ LAYOUTS = {
     RUNTIME_CALL: _API,
     INTERNAL_LAUNCH: _API,
 }
+WORK_AND_CALLS = frozenset(LAYOUTS)
 
 
 class Records(NamedTuple):

@@ -1,13 +1,14 @@
 """A trace of the GPU's work and the calls behind it. Traces nest and overlap, and share one attachment."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from contextlib import ExitStack, contextmanager
 from typing import Self
 
 from gpu_magics.cuda.cupti import binding
 from gpu_magics.cuda.cupti.attachment import Attachment
-from gpu_magics.cuda.cupti.records import CALL, WORK, Records, Rows, joined
+from gpu_magics.cuda.cupti.callbacks import ApiCall, Callbacks, functions_named
+from gpu_magics.cuda.cupti.records import CALL, WORK, WORK_AND_CALLS, Records, Rows, joined
 from gpu_magics.errors import Unavailable
 from gpu_magics.host import interrupts
 
@@ -19,19 +20,22 @@ _opening = threading.RLock()
 
 
 class Trace:
-    """Entering raises Unavailable where there can be no trace. Neither starts CUDA, nor waits for the GPU.
+    """Records while its block runs. It starts no CUDA and does not wait for the GPU.
 
-    It records the calls that launch, copy or wait; with `all_calls`, every driver and runtime call. Records
-    of work that was queued just before it opened may be among them.
+    `kinds` are CUPTI's kinds of record. Of the CUDA calls it records those that launch, copy or wait, or with
+    `all_calls` every one. It may also get records that another open trace asked for, and those of work that
+    was queued just before it opened. Entering raises Unavailable where there can be no trace.
     """
 
     attachment: Attachment
     now: Callable[[], int]  # nanoseconds, on the clock of the records
 
-    def __init__(self, *, all_calls: bool = False) -> None:
+    def __init__(
+        self, kinds: Set[int] = WORK_AND_CALLS, callbacks: Callbacks | None = None, *, all_calls: bool = False
+    ) -> None:
         self.own_spans: list[int] = []  # the starts and ends, in turn, of `own_work`
         self.full = False  # it reached MOST_EVENTS, and took no more
-        self._all_calls = all_calls
+        self._kinds, self._callbacks, self._all_calls = kinds, callbacks or {}, all_calls
         self._parts: list[tuple[Rows, Rows, int]] = []
         self._events = self._calls = 0
 
@@ -40,7 +44,7 @@ class Trace:
             raise Unavailable(reason)
         with _opening, ExitStack() as undo:
             with interrupts.held():
-                self.attachment = _open[0].attachment if _open else Attachment(_deliver)
+                self.attachment = _open[0].attachment if _open else Attachment(_deliver, _on_call)
                 _open.append(self)
                 undo.push(self)
                 if len(_open) == 1:
@@ -48,7 +52,7 @@ class Trace:
                 else:
                     self.attachment.flush(force=False)
                     self._take_parts()
-                self._choose_calls()
+                self._choose()
                 self.now = binding.fastest_clock()
             undo.pop_all()
         return self
@@ -63,10 +67,15 @@ class Trace:
             finally:
                 _open.remove(self)
             if _open:
-                self._choose_calls()
+                self._choose()
 
-    def _choose_calls(self) -> None:
-        self.attachment.record_all_calls(any(trace._all_calls for trace in _open))
+    def _choose(self) -> None:
+        """Ask CUPTI for all that the open traces want."""
+        self.attachment.choose(
+            {kind for trace in _open for kind in trace._kinds},
+            {key for trace in _open for pattern in trace._callbacks for key in functions_named(pattern)},
+            all_calls=any(trace._all_calls for trace in _open),
+        )
 
     @property
     def shared(self) -> bool:
@@ -100,6 +109,13 @@ class Trace:
 def _deliver(work: Rows, calls: Rows, dropped: int) -> None:
     for trace in list(_open):
         trace._receive(work, calls, dropped)
+
+
+def _on_call(function: int, call: ApiCall) -> None:
+    for trace in list(_open):
+        for pattern, callback in trace._callbacks.items():
+            if function in functions_named(pattern):
+                callback(call)
 
 
 def is_open() -> bool:

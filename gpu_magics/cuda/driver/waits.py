@@ -1,6 +1,7 @@
 """Waiting for a context. Go through `libraries.gate`, which keeps these calls out of a graph capture."""
 
 import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
@@ -80,6 +81,18 @@ def wait_for_context(context: Context) -> None:
         finally:
             api().cuEventDestroy(event)
         call("cuCtxSynchronize")  # now at once; it also flushes the kernels' printf and assert text
+
+
+def poll_until_idle(contexts: Sequence[Context]) -> None:
+    """Wait for every stream of these contexts, in a way that Ctrl-C can end."""
+    for context in contexts:
+        wait_for_context(context)
+
+
+def block_until_idle(contexts: Sequence[Context]) -> None:
+    """Wait for every stream of these contexts in the cheapest way, which Ctrl-C cannot end."""
+    for context in contexts:
+        (synchronize_only if len(contexts) == 1 else synchronize)(context)
 
 
 def known_fault(context: Context) -> int:

@@ -1,0 +1,28 @@
+"""Python functions that CUPTI calls just before and just after a CUDA call, on the thread that makes it."""
+
+import re
+from collections.abc import Callable, Mapping
+from ctypes import POINTER, Structure, c_char_p, c_int, c_size_t
+from functools import cache
+
+from gpu_magics.cuda.cupti import binding
+
+
+class ApiCall(Structure):
+    """The first fields of CUpti_CallbackData. It is valid only during the callback."""
+
+    _fields_ = (
+        ("exiting", c_int),
+        ("function", c_char_p),
+        ("parameters", POINTER(c_size_t)),
+        ("result", POINTER(c_int)),
+    )
+
+
+Callbacks = Mapping[str, Callable[[ApiCall], None]]  # by a regular expression for the function's whole name
+
+
+@cache
+def functions_named(pattern: str) -> frozenset[int]:
+    """Return the keys, as in `binding.functions()`, of the functions whose whole name matches."""
+    return frozenset(key for key, name in binding.functions().items() if re.fullmatch(pattern, name))

@@ -1,0 +1,67 @@
+"""Turns the interpreter's line events into scopes."""
+
+import sys
+import threading
+from types import FrameType
+
+from gpu_magics.host import notebook
+from gpu_magics.scopes.scope import OnMove, Scope, ScopeTree
+
+if sys.version_info >= (3, 12):
+    from gpu_magics.scopes.monitoring_hook import LineHook
+else:
+    from gpu_magics.scopes.settrace_hook import LineHook
+
+_followers: dict[int, tuple["LineFollower", ...]] = {}  # by thread, the innermost first
+_lock = threading.Lock()
+
+
+class LineFollower:
+    """Moves when a line of the user's starts, and when a function returns or yields to the calling line."""
+
+    def __init__(self, on_move: OnMove) -> None:
+        self.on_move = on_move
+        self.tree = ScopeTree("line")
+        self.callers: dict[int, Scope | None] = {}  # by a frame's id, because a frame keeps its locals alive
+
+    def __enter__(self) -> Scope | None:
+        self._thread = threading.get_ident()
+        frames = list(notebook.current().user_frames(sys._getframe(1)))
+        with _lock:
+            outer = _followers.get(self._thread, ())
+            if not outer:
+                _hook.attach(frames)
+            _followers[self._thread] = (self, *outer)
+        return self.scope_of(frames[0]) if frames else None
+
+    def __exit__(self, *exception: object) -> None:
+        with _lock:
+            if remaining := tuple(each for each in _followers.pop(self._thread) if each is not self):
+                _followers[self._thread] = remaining
+            else:
+                _hook.detach(last=not _followers)
+
+    def scope_of(self, frame: FrameType, number: int = 0) -> Scope:
+        return self.tree[self.callers.get(id(frame)), (frame.f_code.co_filename, number or frame.f_lineno)]
+
+
+def _on_call(frame: FrameType) -> bool:
+    """Remember the calling line, and say whether this thread is followed."""
+    followers = _followers.get(threading.get_ident(), ())
+    for follower in followers:
+        caller = notebook.current().user_frame(frame.f_back)
+        follower.callers[id(frame)] = caller and follower.scope_of(caller)
+    return bool(followers)
+
+
+def _on_line(frame: FrameType, number: int = 0) -> None:
+    for follower in _followers.get(threading.get_ident(), ()):
+        follower.on_move(follower.scope_of(frame, number))
+
+
+def _on_return(frame: FrameType) -> None:
+    if caller := notebook.current().user_frame(frame.f_back):
+        _on_line(caller)
+
+
+_hook = LineHook(_on_call, _on_line, _on_return)

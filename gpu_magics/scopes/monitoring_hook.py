@@ -1,0 +1,70 @@
+"""Line events on Python 3.12 and later, from `sys.monitoring`, which costs nothing inside libraries."""
+
+import sys
+from collections.abc import Callable, Iterable
+from types import CodeType, FrameType
+
+from gpu_magics.errors import Unavailable
+from gpu_magics.host import notebook
+
+assert sys.version_info >= (3, 12)
+
+_EVENTS = sys.monitoring.events
+_UNRESERVED_TOOLS = (4, 3)  # the others are for debuggers, coverage, profilers and optimizers
+Listener = Callable[..., object]
+
+
+class LineHook:
+    """One monitoring tool for all threads. It calls the listeners with frames of the user's code only."""
+
+    def __init__(self, on_call: Listener, on_line: Listener, on_return: Listener) -> None:
+        self._on_call, self._on_line = on_call, on_line
+        self._tool: int | None = None
+        self._watched: dict[int, CodeType] = {}
+        self._callbacks: dict[int, Callable[..., object]] = {
+            _EVENTS.PY_START: self._on_start,
+            _EVENTS.PY_RESUME: lambda code, offset: self._on_start(code, offset, resumed=True),
+            _EVENTS.LINE: lambda code, line: on_line(sys._getframe(1), line),
+            _EVENTS.PY_RETURN: lambda code, offset, value: on_return(sys._getframe(1)),
+            _EVENTS.PY_YIELD: lambda code, offset, value: on_return(sys._getframe(1)),
+        }
+
+    def attach(self, running: Iterable[FrameType]) -> None:
+        if self._tool is None:
+            free = [tool for tool in _UNRESERVED_TOOLS if sys.monitoring.get_tool(tool) is None]
+            if not free:
+                holders = " and ".join(str(sys.monitoring.get_tool(tool)) for tool in _UNRESERVED_TOOLS)
+                raise Unavailable(f"cannot follow lines while {holders} use sys.monitoring; stop one of them")
+            self._tool = free[0]
+            sys.monitoring.use_tool_id(self._tool, "gpu_magics")
+            for event, callback in self._callbacks.items():
+                sys.monitoring.register_callback(self._tool, event, callback)
+            sys.monitoring.set_events(self._tool, _EVENTS.PY_START | _EVENTS.PY_RESUME)
+        for frame in running:
+            self._watch(frame.f_code)
+
+    def detach(self, *, last: bool) -> None:
+        """`last` says that no other thread follows lines."""
+        if not last or (tool := self._tool) is None:
+            return
+        self._tool = None
+        sys.monitoring.set_events(tool, 0)
+        while self._watched:
+            sys.monitoring.set_local_events(tool, self._watched.popitem()[1], 0)
+        for event in self._callbacks:
+            sys.monitoring.register_callback(tool, event, None)
+        sys.monitoring.free_tool_id(tool)
+
+    def _watch(self, code: CodeType) -> None:
+        if (tool := self._tool) is not None and id(code) not in self._watched:
+            self._watched[id(code)] = code
+            sys.monitoring.set_local_events(tool, code, _EVENTS.LINE | _EVENTS.PY_RETURN | _EVENTS.PY_YIELD)
+
+    def _on_start(self, code: CodeType, offset: int, *, resumed: bool = False) -> object:
+        if not notebook.current().is_user_code(code.co_filename):
+            return sys.monitoring.DISABLE
+        if self._on_call(frame := sys._getframe(2 if resumed else 1)):
+            self._watch(code)
+            if resumed:  # a generator goes on in the middle of a line
+                self._on_line(frame)
+        return None

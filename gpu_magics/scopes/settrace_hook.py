@@ -1,0 +1,68 @@
+"""Line events on Python 3.11, from `sys.settrace`. This file can go when 3.11 is no longer supported."""
+
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from opcode import opmap
+from types import FrameType
+from typing import Any
+
+from gpu_magics.host import notebook
+
+Listener = Callable[[FrameType], object]
+_Tracer = Callable[[FrameType, Any, Any], Any]
+_RETURNS = (opmap["RETURN_VALUE"], opmap["YIELD_VALUE"])  # an exception makes a "return" event too
+
+
+class LineHook(threading.local):
+    """This thread's trace function. It passes every event on to a debugger or coverage that came first."""
+
+    def __init__(self, on_call: Listener, on_line: Listener, on_return: Listener) -> None:
+        self.on_call, self.on_line, self.on_return = on_call, on_line, on_return
+
+    def attach(self, running: Iterable[FrameType]) -> None:
+        self._theirs: _Tracer | None = sys.gettrace()
+        self._is_user_code = notebook.current().is_user_code
+        self._ours: _Tracer = self._trace_call
+        for frame in running:
+            frame.f_trace = _FrameTracer(self, frame.f_trace)
+        sys.settrace(self._ours)
+
+    def detach(self, *, last: bool) -> None:
+        # Python removes a trace function that raises. Any other function is a debugger that came later.
+        if sys.gettrace() in (self._ours, None):
+            sys.settrace(self._theirs)
+        for frame in notebook.current().user_frames(sys._getframe()):
+            if isinstance(frame.f_trace, _FrameTracer):
+                frame.f_trace = frame.f_trace.theirs
+
+    def _trace_call(self, frame: FrameType, event: str, argument: object) -> _Tracer | None:
+        theirs: _Tracer | None = None
+        if self._theirs is not None:
+            theirs = self._theirs(frame, event, argument)
+            # Coverage's C tracer installs itself again on every call, and a debugger may replace itself.
+            if (installed := sys.gettrace()) is not self._ours:
+                self._theirs = installed
+                sys.settrace(self._ours)
+        if not self._is_user_code(frame.f_code.co_filename):
+            return theirs
+        self.on_call(frame)
+        if frame.f_lineno > frame.f_code.co_firstlineno or frame.f_code.co_name == "<genexpr>":
+            self.on_line(frame)  # a generator goes on in the middle of a line
+        return _FrameTracer(self, theirs)
+
+
+class _FrameTracer:
+    """The trace function of one frame of the user's code."""
+
+    def __init__(self, hook: LineHook, theirs: _Tracer | None) -> None:
+        self._on_line, self._on_return, self.theirs = hook.on_line, hook.on_return, theirs
+
+    def __call__(self, frame: FrameType, event: str, argument: object) -> "_FrameTracer":
+        if self.theirs is not None:
+            self.theirs = self.theirs(frame, event, argument) or self.theirs
+        if event == "line":
+            self._on_line(frame)
+        elif event == "return" and frame.f_code.co_code[frame.f_lasti] in _RETURNS:
+            self._on_return(frame)
+        return self
