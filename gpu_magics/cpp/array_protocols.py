@@ -2,7 +2,6 @@
 
 import ctypes
 from math import prod
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,9 @@ from numpy.typing import NDArray
 
 from gpu_magics.arrays.frames.convert import to_numpy
 from gpu_magics.arrays.reading.transfer import context_of
-from gpu_magics.cuda.presence import needs_extra, require_cuda
-from gpu_magics.errors import BadType, BadValue, Unavailable
+from gpu_magics.errors import BadType, BadValue
 from gpu_magics.libraries.base import DeviceBuffer
+from gpu_magics.libraries.cupy_tools import as_cupy, cuda_array_interface
 from gpu_magics.libraries.layout import value_dtype
 from gpu_magics.libraries.own_library import OwnArray
 
@@ -70,7 +69,7 @@ class Exported(OwnArray):
     def __cuda_array_interface__(self) -> dict[str, Any]:
         if self._layout.values is not None:
             raise AttributeError("the CUDA array interface has no name for bfloat16")
-        return _interface(self._buffer())
+        return cuda_array_interface(self._buffer())
 
     def __dlpack__(self, **options: Any) -> Any:
         if self._layout.values is not None or self.dtype.kind not in "biufc":
@@ -85,31 +84,3 @@ class Exported(OwnArray):
     def _summary(self) -> str:
         dtype, device = self._facts().dtype, self._layout.device
         return f"shape={self.shape}, dtype={dtype}, device={device}, ptr={self.ptr:#x}"
-
-
-def _interface(buffer: DeviceBuffer) -> dict[str, Any]:
-    empty = not prod(buffer.shape)  # CuPy would count bytes from the strides, and refuse the null pointer
-    described = {"descr": buffer.dtype.descr} if buffer.dtype.names else {}
-    return {
-        "version": 3,
-        "shape": buffer.shape,
-        "strides": None if empty else buffer.strides,
-        "typestr": buffer.dtype.str,
-        "data": (0 if empty else buffer.address, False),
-        **described,
-    }
-
-
-def import_cupy(feature: str) -> Any:
-    require_cuda(feature)
-    try:
-        import cupy
-    except ModuleNotFoundError:
-        raise Unavailable(f"{feature} {needs_extra()}.") from None
-    return cupy
-
-
-def as_cupy(buffer: DeviceBuffer) -> Any:
-    """A view that keeps the buffer's owner alive. Its device must be the current one."""
-    exporter = SimpleNamespace(__cuda_array_interface__=_interface(buffer), owner=buffer.owner)
-    return import_cupy("Sharing this array").asarray(exporter)

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from gpu_magics.arrays.frames.convert import to_numpy
 from gpu_magics.arrays.reading.dense import DeviceDense, as_dense
 from gpu_magics.arrays.reading.transfer import context_of
-from gpu_magics.cpp.array_protocols import as_cupy, import_cupy
-from gpu_magics.cpp.device_vec import DeviceVec
+from gpu_magics.cpp.device_vec import DeviceVec, vector_owning
 from gpu_magics.errors import BadType
+from gpu_magics.libraries.cupy_tools import as_cupy, import_cupy
 
 
 def swap_endian(x: Any) -> Any:
@@ -37,12 +37,11 @@ def swap_endian(x: Any) -> Any:
         shape=(*buffer.shape, dtype.itemsize), strides=(*buffer.strides, 1), dtype=np.dtype(np.uint8)
     )
     with context_of(buffer):
-        swapped = cupy.ascontiguousarray(as_cupy(as_bytes).take(cupy.asarray(swapped_order(dtype)), axis=-1))
+        order = cupy.asarray(swapped_order(dtype))
+        swapped = cupy.ascontiguousarray(as_cupy(as_bytes).take(order, axis=-1)).reshape(-1)
         if isinstance(x, DeviceVec) or dtype.names:
-            vector = DeviceVec.empty(swapped.size // dtype.itemsize, dtype)
-            vector._layout.owner[...] = swapped.ravel()  # type: ignore[index]
-            return vector
-        swapped = swapped.reshape(-1).view(dtype).reshape(buffer.shape)
+            return vector_owning(swapped, dtype)
+        swapped = swapped.view(dtype).reshape(buffer.shape)
         if (torch := sys.modules.get("torch")) and isinstance(x, torch.Tensor):
             return torch.from_dlpack(swapped).view(x.dtype)
         if (jax := sys.modules.get("jax")) and isinstance(x, jax.Array):

@@ -1,4 +1,4 @@
-"""The types of C, CUDA and ctypes as NumPy dtypes."""
+"""Converts the types of C, CUDA and ctypes to NumPy dtypes."""
 
 import ctypes
 import re
@@ -6,25 +6,23 @@ from typing import Any
 
 import numpy as np
 
+from gpu_magics.cuda.data_types import C_TYPES
 from gpu_magics.errors import BadType
 
-_NAMED = {
-    **dict.fromkeys(("half", "__half"), "f2"),
-    **dict.fromkeys(("float", "cufftReal"), "f4"),
-    **dict.fromkeys(("double", "cufftDoubleReal"), "f8"),
-    **dict.fromkeys(("float2", "cuComplex", "cuFloatComplex", "cufftComplex", "complex<float>"), "c8"),
-    **dict.fromkeys(("double2", "cuDoubleComplex", "cufftDoubleComplex", "complex<double>"), "c16"),
-    "size_t": "uintp",
-    "ptrdiff_t": "intp",
+_DTYPE_NAMES = {
+    name.removeprefix("thrust::"): dtype_name
+    for dtype_name, c_type in C_TYPES.items()
+    for name in (c_type.name, *c_type.aliases.split())
+    if name
 }
-# The words of an integer's name other than int, signed and unsigned, and NumPy's letter for that C type.
+# An integer type's name without "int", "signed" and "unsigned", and NumPy's letter for that type.
 _INTEGERS = {"": "i", "char": "b", "short": "h", "long": "l", "long long": "q", "__int64": "q"}
 _VECTOR = re.compile(r"(?:__)?(u?(?:char|short|int|long|longlong)|half|float|double)([1-4])(?:_(?:16|32)a)?")
 _CTYPES_POINTERS = (ctypes._Pointer, ctypes._CFuncPtr, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_wchar_p)  # type: ignore[attr-defined]
 
 
 def dtype_of(kind: Any) -> np.dtype[Any]:
-    """A string is read as C first, so "float" is float32 and "int" is int32; then as NumPy reads it."""
+    """Convert a type to a dtype. C names come before NumPy's, so "float" is float32 and "int" is int32."""
     try:
         if isinstance(kind, type) and issubclass(kind, (ctypes.Structure, ctypes.Union, *_CTYPES_POINTERS)):
             return _from_ctypes(kind)
@@ -42,7 +40,7 @@ def dtype_of(kind: Any) -> np.dtype[Any]:
 
 
 def is_bfloat16(kind: object) -> bool:
-    return isinstance(kind, str) and kind in ("bfloat16", "nv_bfloat16", "__nv_bfloat16")
+    return isinstance(kind, str) and _DTYPE_NAMES.get(kind) == "bfloat16"
 
 
 def _from_name(name: str) -> np.dtype[Any]:
@@ -52,8 +50,8 @@ def _from_name(name: str) -> np.dtype[Any]:
         word for word in re.sub(r"(\w+::)+", "", name).split() if word not in ("const", "struct", "class")
     ]
     bare = " ".join(words)
-    if bare in _NAMED:
-        return np.dtype(_NAMED[bare])
+    if hasattr(np, dtype_name := _DTYPE_NAMES.get(bare, "")):  # NumPy lacks bfloat16 and float8
+        return np.dtype(dtype_name)
     width = " ".join(word for word in words if word not in ("int", "signed", "unsigned"))
     if words and width in _INTEGERS:
         return np.dtype(_INTEGERS[width].upper() if "unsigned" in words else _INTEGERS[width])
@@ -64,7 +62,7 @@ def _from_name(name: str) -> np.dtype[Any]:
 
 
 def _from_ctypes(kind: Any) -> np.dtype[Any]:
-    """NumPy's own conversion refuses pointers, which most structs of a CUDA program hold."""
+    """Convert a ctypes type. NumPy's own conversion refuses pointers, which most CUDA structs hold."""
     if issubclass(kind, _CTYPES_POINTERS):
         return np.dtype(np.uintp)
     if issubclass(kind, ctypes.Array):

@@ -1,7 +1,6 @@
 """A vector that owns device memory."""
 
-from functools import cache
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,13 +8,13 @@ from numpy.typing import NDArray
 from gpu_magics.arrays.frames.convert import to_numpy
 from gpu_magics.arrays.reading.transfer import context_of, settle
 from gpu_magics.cpp.addresses import address_of, shape_of
-from gpu_magics.cpp.array_protocols import Exported, import_cupy
+from gpu_magics.cpp.array_protocols import Exported
 from gpu_magics.cpp.c_types import dtype_of
 from gpu_magics.cpp.elements import host_elements
 from gpu_magics.cpp.pinned import pinned_array
 from gpu_magics.cuda.driver import contexts, queued_copies, waits
 from gpu_magics.errors import BadType, BadValue
-from gpu_magics.libraries import library_of
+from gpu_magics.libraries import cupy_tools, library_of
 from gpu_magics.libraries.base import ArrayFacts, DeviceBuffer
 from gpu_magics.sync import gate
 
@@ -29,9 +28,7 @@ class DeviceVec(Exported):
     """
 
     def __new__(cls, *arguments: object, **options: object) -> Self:
-        # Before __init__, so that without a GPU nothing is converted in vain.
-        kind: Any = _as_kernel_argument(cast(type, cls))
-        vector: Self = import_cupy("DeviceVec").cuda.MemoryPointer.__new__(kind)
+        vector: Self = cupy_tools.new_kernel_argument(cls)
         return vector
 
     def __init__(self, data: Any, dtype: Any = None) -> None:
@@ -104,10 +101,13 @@ class DeviceVec(Exported):
         return ArrayFacts(self.shape, str(self.dtype), cupy_library.facts(block).allocations)
 
     def _allocate(self, size: int, dtype: np.dtype[Any]) -> None:
-        cupy = import_cupy("DeviceVec")
-        block = cupy.empty(size * dtype.itemsize, np.uint8)  # bytes, since CuPy lacks most structured types
-        self._layout = DeviceBuffer(block.data.ptr, (size,), (dtype.itemsize,), dtype, block.device.id, block)
-        cupy.cuda.MemoryPointer.__init__(self, block.data.mem, block.data.ptr - block.data.mem.ptr)
+        # Allocated as bytes, because CuPy lacks most structured types.
+        self._adopt(cupy_tools.import_cupy("DeviceVec").empty(size * dtype.itemsize, np.uint8), dtype)
+
+    def _adopt(self, block: Any, dtype: np.dtype[Any]) -> None:
+        shape = (block.size // dtype.itemsize,)
+        self._layout = DeviceBuffer(block.data.ptr, shape, (dtype.itemsize,), dtype, block.device.id, block)
+        cupy_tools.point_at(self, block)
 
     def _resize(self, size: int) -> None:
         """The contents are lost."""
@@ -130,21 +130,11 @@ class DeviceVec(Exported):
                 queued_copies.queue_copy(target, source, nbytes, stream, (self._layout.owner, host))
 
 
-@cache
-def _as_kernel_argument(kind: type) -> type:
-    """RawKernel takes only CuPy's own types, and deriving from one up front would need CuPy at import."""
-    pointer = import_cupy("DeviceVec").cuda.MemoryPointer
-    if issubclass(kind, pointer):
-        return kind
-    # A pointer's arithmetic is in bytes, and `vector += 1` would move it.
-    no_arithmetic = dict.fromkeys(
-        ("__add__", "__radd__", "__iadd__", "__sub__", "__isub__"), _not_implemented
-    )
-    return type(kind.__name__, (kind, pointer), {"__module__": kind.__module__, **no_arithmetic})
-
-
-def _not_implemented(vector: object, other: object) -> object:
-    return NotImplemented
+def vector_owning(block: Any, dtype: np.dtype[Any]) -> DeviceVec:
+    """Make a vector that takes over a contiguous CuPy array of bytes."""
+    vector = DeviceVec.__new__(DeviceVec)
+    vector._adopt(block, dtype)
+    return vector
 
 
 def _handle(stream: Any) -> int | None:

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_magics.cpp.addresses import shape_of
-from gpu_magics.cpp.array_protocols import import_cupy
 from gpu_magics.cpp.c_types import dtype_of
 from gpu_magics.errors import BadValue
 from gpu_magics.host.host_memory import require_room
+from gpu_magics.libraries.cupy_tools import allocate_pinned
 
 
 def pinned_array(shape: Any, dtype: Any, *, flags: int = 0) -> NDArray[Any]:
@@ -24,7 +24,4 @@ def pinned_array(shape: Any, dtype: Any, *, flags: int = 0) -> NDArray[Any]:
         raise BadValue(f"flags is a sum of 1 (portable), 2 (mapped) and 4 (write-combined), not {flags!r}")
     nbytes = prod(shape) * dtype.itemsize
     require_room(nbytes, "this pinned array")
-    cuda = import_cupy("pinned_array").cuda
-    if not nbytes:
-        return np.empty(shape, dtype)
-    return np.ndarray(shape, dtype, cuda.PinnedMemoryPointer(cuda.PinnedMemory(nbytes, flags), 0))
+    return np.ndarray(shape, dtype, allocate_pinned(nbytes, flags))

@@ -1,12 +1,10 @@
 """Views of CUDA memory that C++ owns."""
 
 import ctypes
-from functools import cache
 from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpu_magics.cpp.addresses import address_of, integers, read_host, restype_hint, shape_of
 from gpu_magics.cpp.array_protocols import Exported
@@ -16,6 +14,7 @@ from gpu_magics.cuda.driver.pointers import Region, locate, region_at
 from gpu_magics.cuda.error import CudaError
 from gpu_magics.cuda.presence import require_cuda
 from gpu_magics.errors import BadType, BadValue
+from gpu_magics.libraries import narrow_floats
 from gpu_magics.libraries.base import Allocation, ArrayFacts, DeviceBuffer
 from gpu_magics.libraries.layout import byte_range, contiguous_steps, field, sliced
 
@@ -110,9 +109,7 @@ class PointerView(Exported):
 def layout_of(address: Any, shape: Any, dtype: Any, strides: Any = None) -> DeviceBuffer:
     """The arguments of `from_pointer`, checked against each other. The device is not known yet."""
     shape = shape_of(shape)
-    stored, values = (
-        (np.dtype(np.uint16), _bfloat16_values()) if is_bfloat16(dtype) else (dtype_of(dtype), None)
-    )
+    stored, values = narrow_floats.decoding("bfloat16") if is_bfloat16(dtype) else (dtype_of(dtype), None)
     if strides is None:
         strides = [stored.itemsize * step for step in contiguous_steps(shape)]
     strides = integers(strides, "strides")
@@ -133,11 +130,6 @@ def _aligned(layout: DeviceBuffer) -> DeviceBuffer:
             f"strides are in bytes: {layout.strides} must be multiples of {size} for {layout.dtype}"
         )
     return layout
-
-
-@cache
-def _bfloat16_values() -> NDArray[np.float32]:
-    return (np.arange(2**16, dtype=np.uint32) << 16).view(np.float32)
 
 
 def _part(buffer: DeviceBuffer, key: Any) -> DeviceBuffer:

@@ -1,13 +1,13 @@
 """Reads a DLPack capsule. NumPy's own reader takes neither device memory nor the narrow floats."""
 
 import ctypes
-from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpu_magics.errors import BadType
+from gpu_magics.libraries import narrow_floats
 from gpu_magics.libraries.base import DeviceBuffer
 from gpu_magics.libraries.layout import contiguous_steps
 
@@ -38,56 +38,17 @@ class _Tensor(ctypes.Structure):
     )
 
 
-class _Format(NamedTuple):
-    bits: int
-    mantissa: int
-    bias: int
-    special: str  # which patterns are not numbers: "ieee", "all ones" or "minus zero"
-    signed: bool = True
-
-
-_NARROW_FLOATS = {
-    4: _Format(16, 7, 127, "ieee"),  # bfloat16
-    7: _Format(8, 4, 3, "ieee"),  # e3m4
-    8: _Format(8, 3, 7, "ieee"),  # e4m3
-    9: _Format(8, 3, 11, "minus zero"),  # e4m3b11fnuz
-    10: _Format(8, 3, 7, "all ones"),  # e4m3fn
-    11: _Format(8, 3, 8, "minus zero"),  # e4m3fnuz
-    12: _Format(8, 2, 15, "ieee"),  # e5m2
-    13: _Format(8, 2, 16, "minus zero"),  # e5m2fnuz
-    14: _Format(8, 0, 127, "all ones", signed=False),  # e8m0fnu
-}
-
-
-@cache
-def narrow_float_values(code: int) -> NDArray[np.float32]:
-    """The value of each bit pattern of the type that DLPack numbers `code`."""
-    form = _NARROW_FLOATS[code]
-    magnitudes = np.arange(2 ** (form.bits - form.signed))
-    exponent, fraction = np.divmod(magnitudes, 2**form.mantissa)
-    normal = (exponent > 0) | (form.mantissa == 0)
-    values = np.ldexp(normal + fraction / 2**form.mantissa, np.where(normal, exponent, 1) - form.bias)
-    if form.special == "ieee":
-        values = np.where(exponent < exponent[-1], values, np.where(fraction, np.nan, np.inf))
-    elif form.special == "all ones":
-        values[-1] = np.nan
-    if form.signed:
-        values = np.concatenate([values, -values])
-    if form.special == "minus zero":
-        values[len(magnitudes)] = np.nan
-    return np.asarray(values, np.float32)
-
-
 def _element(tensor: _Tensor) -> tuple[np.dtype[Any], NDArray[Any] | None]:
-    if tensor.code in _NARROW_FLOATS and tensor.bits == _NARROW_FLOATS[tensor.code].bits:
-        return np.dtype(f"u{tensor.bits // 8}"), narrow_float_values(tensor.code)
+    for name, form in narrow_floats.FORMATS.items():
+        if (tensor.code, tensor.bits) == (form.dlpack_code, form.bits):
+            return narrow_floats.decoding(name)
     if (tensor.code, tensor.bits) not in _TYPES:
         raise BadType(f"NumPy cannot hold DLPack's type {tensor.code} of {tensor.bits} bits; cast it first")
     return _TYPES[tensor.code, tensor.bits], None
 
 
 def read(array: Any) -> tuple[DeviceBuffer, bool]:
-    """Where the elements lie, and whether that is on a device. The capsule stays unused, as their owner."""
+    """Return the array's buffer, and whether it is on a device. The capsule keeps the memory alive."""
     try:
         try:
             capsule = array.__dlpack__(max_version=(1, 1))

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from gpu_magics.arrays.reading.dense import DeviceDense
 from gpu_magics.arrays.statistics.summary import Moments
+from gpu_magics.cuda.data_types import C_TYPES
 from gpu_magics.cuda.hardware import hardware
 from gpu_magics.libraries.base import DeviceBuffer
 from gpu_magics.libraries.layout import forwards, joined, ranks
@@ -20,22 +21,8 @@ _BLOCKS_PER_SM = 4
 _LEAST_SHARE = 8  # elements for a thread
 _OUT_OF_MEMORY = 2
 _LAYOUT = np.dtype([("size", "i8"), ("axes", "i8"), ("shape", "i8", _MAX_AXES), ("strides", "i8", _MAX_AXES)])
-_C_TYPES = {
-    "b1": "unsigned char",
-    "i1": "signed char",
-    "u1": "unsigned char",
-    "i2": "short",
-    "u2": "unsigned short",
-    "i4": "int",
-    "u4": "unsigned",
-    "i8": "long long",
-    "u8": "unsigned long long",
-    "f2": "short",
-    "f4": "float",
-    "f8": "double",
-    "c8": "Complex<float>",
-    "c16": "Complex<double>",
-}
+# The kernels include no headers for half and complex, and a bool in memory may be any byte.
+_STORED_AS = {"b1": "unsigned char", "f2": "short", "c8": "Complex<float>", "c16": "Complex<double>"}
 _LOADS = {"b1": "(x != 0)", "f2": "from_half(x)", "c8": "magnitude(x)", "c16": "magnitude(x)"}
 
 
@@ -48,7 +35,7 @@ def can_read(buffer: DeviceBuffer) -> bool:
     """A misaligned load would end the user's context, so a packed struct's fields go by the host."""
     dtype = buffer.dtype
     aligned = not any(offset % dtype.alignment for offset in (buffer.address, *buffer.strides))
-    return _has_cupy() and dtype.isnative and dtype.str[1:] in _C_TYPES and aligned
+    return _has_cupy() and dtype.isnative and dtype.name in C_TYPES and aligned
 
 
 def is_out_of_memory(error: Exception) -> bool:
@@ -65,8 +52,8 @@ def source(stored: np.dtype[Any], value: np.dtype[Any], looks_up: bool) -> str:
     load = "table[x]" if looks_up else _LOADS.get(stored.str[1:], "(x)")
     return (
         "template <class Part> struct Complex { Part real, imag; };\n"
-        f"typedef {_C_TYPES[stored.str[1:]]} Stored;\n"
-        f"typedef {_C_TYPES[value.str[1:]]} Value;\n"
+        f"typedef {_STORED_AS.get(stored.str[1:], C_TYPES[stored.name].name)} Stored;\n"
+        f"typedef {C_TYPES[value.name].name} Value;\n"
         f"#define LOAD(x) {load}\n{files(__package__).joinpath('reductions.cu').read_text()}"
     )
 
