@@ -4,6 +4,7 @@ import operator
 import sys
 from typing import Any
 
+from gpu_magics import libraries
 from gpu_magics.cpp.byte_order import swap_endian
 from gpu_magics.cpp.c_types import dtype_of, is_bfloat16
 from gpu_magics.cuda.data_types import C_TYPES, CType, CudaDataType
@@ -49,10 +50,11 @@ def c_type(dtype: Any) -> str:
 
 
 def _lookup(dtype: Any) -> CType:
+    for library in libraries.imported():
+        if name := library.name_of_dtype(dtype):
+            return C_TYPES.get(name, CType())
     name = "bfloat16" if is_bfloat16(dtype) else str(dtype)
-    if name.startswith("torch."):
-        name = name.removeprefix("torch.")
-    elif name not in C_TYPES and (resolved := dtype_of(dtype)).isnative:
+    if name not in C_TYPES and (resolved := dtype_of(dtype)).isnative:
         name = resolved.name
     return C_TYPES.get(name, CType())
 

@@ -11,8 +11,8 @@ from gpu_magics.arrays.frames.convert import to_numpy
 from gpu_magics.arrays.reading.transfer import context_of
 from gpu_magics.errors import BadType, BadValue
 from gpu_magics.libraries.base import DeviceBuffer
-from gpu_magics.libraries.cupy_tools import as_cupy, cuda_array_interface
-from gpu_magics.libraries.layout import value_dtype
+from gpu_magics.libraries.cupy_tools import as_cupy
+from gpu_magics.libraries.layout import cuda_array_interface, value_dtype
 from gpu_magics.libraries.own_library import OwnArray
 
 _DLPACK_CUDA = 2

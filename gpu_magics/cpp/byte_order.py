@@ -1,6 +1,5 @@
 """Reversing the bytes of each value."""
 
-import sys
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from gpu_magics.arrays.reading.dense import DeviceDense, as_dense
 from gpu_magics.arrays.reading.transfer import context_of
 from gpu_magics.cpp.device_vec import DeviceVec, vector_owning
 from gpu_magics.errors import BadType
+from gpu_magics.libraries import library_of
 from gpu_magics.libraries.cupy_tools import as_cupy, import_cupy
 
 
@@ -42,11 +42,8 @@ def swap_endian(x: Any) -> Any:
         if isinstance(x, DeviceVec) or dtype.names:
             return vector_owning(swapped, dtype)
         swapped = swapped.view(dtype).reshape(buffer.shape)
-        if (torch := sys.modules.get("torch")) and isinstance(x, torch.Tensor):
-            return torch.from_dlpack(swapped).view(x.dtype)
-        if (jax := sys.modules.get("jax")) and isinstance(x, jax.Array):
-            return jax.numpy.from_dlpack(swapped).view(x.dtype)
-        return swapped.view(x.dtype) if isinstance(x, cupy.ndarray) else swapped
+        library = library_of(type(x))
+        return library.from_cupy(swapped, x.dtype) if library else swapped
 
 
 def swapped_order(dtype: np.dtype[Any]) -> NDArray[np.uint32]:

@@ -157,6 +157,14 @@ class Library:
         """Copy the exact values with the library's own functions. Types that NumPy lacks are widened."""
         raise NotImplementedError
 
+    def from_cupy(self, array: Any, dtype: Any) -> Any:
+        """Share a CuPy array as this library's own array of `dtype`, if the library can."""
+        return array
+
+    def name_of_dtype(self, dtype: object) -> str | None:
+        """Return a name like "float32" for a dtype of this library that NumPy cannot read."""
+        return None
+
     def is_table(self, array: Any) -> bool:
         """Whether it is a sparse array or a data frame, which `table` copies in place of `host_copy`."""
         return False

@@ -299,6 +299,9 @@ class CuPy(BorrowingLibrary):
     def host_copy(self, array: Any) -> NDArray[Any]:
         return widened(array.get(), copy=False)
 
+    def from_cupy(self, array: Any, dtype: Any) -> Any:
+        return array.view(dtype)
+
     def is_table(self, array: Any) -> bool:
         return not isinstance(array, cupy.ndarray)
 

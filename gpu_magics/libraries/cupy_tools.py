@@ -7,6 +7,7 @@ from typing import Any
 from gpu_magics.cuda.presence import needs_extra, require_cuda
 from gpu_magics.errors import Unavailable
 from gpu_magics.libraries.base import DeviceBuffer
+from gpu_magics.libraries.layout import cuda_array_interface
 
 
 def import_cupy(feature: str) -> Any:
@@ -16,18 +17,6 @@ def import_cupy(feature: str) -> Any:
     except ModuleNotFoundError:
         raise Unavailable(f"{feature} {needs_extra()}.") from None
     return cupy
-
-
-def cuda_array_interface(buffer: DeviceBuffer) -> dict[str, Any]:
-    empty = 0 in buffer.shape  # CuPy would count bytes from the strides, and refuse the null pointer
-    return {
-        "version": 3,
-        "shape": buffer.shape,
-        "strides": None if empty else buffer.strides,
-        "typestr": buffer.dtype.str,
-        "data": (0 if empty else buffer.address, False),
-        **({"descr": buffer.dtype.descr} if buffer.dtype.names else {}),
-    }
 
 
 def as_cupy(buffer: DeviceBuffer) -> Any:

@@ -131,6 +131,9 @@ class Jax(Library):
         address, device = shard.unsafe_buffer_pointer(), shard.device.local_hardware_id
         return decodable(DeviceBuffer(address, shard.shape, tuple(strides), shard.dtype, device, shard))
 
+    def from_cupy(self, array: Any, dtype: Any) -> Any:
+        return jax.numpy.from_dlpack(array).view(dtype)
+
     def host_copy(self, array: Any) -> NDArray[Any]:
         _require_values(array)
         return widened(np.asarray(array), copy=True)

@@ -71,6 +71,18 @@ def sliced(buffer: DeviceBuffer, key: tuple[int | slice, ...]) -> DeviceBuffer:
     return buffer._replace(address=address, shape=tuple(shape), strides=tuple(strides))
 
 
+def cuda_array_interface(buffer: DeviceBuffer) -> dict[str, Any]:
+    empty = 0 in buffer.shape  # CuPy would count bytes from the strides, and refuse the null pointer
+    return {
+        "version": 3,
+        "shape": buffer.shape,
+        "strides": None if empty else buffer.strides,
+        "typestr": buffer.dtype.str,
+        "data": (0 if empty else buffer.address, False),
+        **({"descr": buffer.dtype.descr} if buffer.dtype.names else {}),
+    }
+
+
 def field(buffer: DeviceBuffer, name: str) -> DeviceBuffer:
     """Index like `array[name]`. A field that is an array itself adds its axes at the end."""
     assert buffer.dtype.fields

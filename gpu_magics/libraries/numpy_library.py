@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpu_magics.libraries import narrow_floats
 from gpu_magics.libraries.base import Allocation, ArrayFacts, DeviceBuffer, Library
 
 dtype_name = cache(str)  # str(dtype) takes microseconds, and a report asks once for each array
@@ -19,21 +20,14 @@ def wider_dtype(dtype: np.dtype[Any]) -> np.dtype[Any] | None:
     return np.dtype(kinds.get(dtype.name.rstrip("0123456789"), "f4"))
 
 
-@cache
-def _value_table(dtype: np.dtype[Any]) -> NDArray[Any]:
-    with np.errstate(invalid="ignore"):  # the table holds signalling NaNs too
-        return (
-            np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}").view(dtype).astype(wider_dtype(dtype))
-        )
-
-
 def decodable(buffer: DeviceBuffer) -> DeviceBuffer | None:
-    """`buffer` with an ml_dtypes type replaced by bit patterns and their values."""
+    """Replace an ml_dtypes type by its bit patterns and their values. Return None if we cannot decode it."""
     if wider_dtype(buffer.dtype) is None:
         return buffer
-    if buffer.dtype.itemsize > 2:
+    if buffer.dtype.name not in narrow_floats.FORMATS:
         return None
-    return buffer._replace(dtype=np.dtype(f"u{buffer.dtype.itemsize}"), values=_value_table(buffer.dtype))
+    stored, values = narrow_floats.decoding(buffer.dtype.name)
+    return buffer._replace(dtype=stored, values=values)
 
 
 def widened(array: NDArray[Any], *, copy: bool) -> NDArray[Any]:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from gpu_magics.cuda.driver.contexts import Context
 from gpu_magics.errors import BadType
+from gpu_magics.libraries import narrow_floats
 from gpu_magics.libraries.base import Allocation, ArrayFacts, DeviceBuffer, Library, PeakMeter, Pool
 from gpu_magics.libraries.peaks import CounterMeter, Counters, SharedCounter
 
@@ -153,10 +154,7 @@ def _storage_form(dtype: Any) -> tuple[np.dtype[Any], NDArray[Any] | None] | Non
     """How NumPy can hold `dtype`: as it is, or as bit patterns with a table of their values."""
     if hasattr(np, name := _dtype_name(dtype)):
         return np.dtype(name), None
-    if not dtype.is_floating_point or name.endswith("_x2"):
-        return None
-    bits = np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}")
-    return bits.dtype, torch.from_numpy(bits).view(dtype).float().numpy()
+    return narrow_floats.decoding(name) if name in narrow_floats.FORMATS else None
 
 
 class PyTorch(Library):
@@ -275,6 +273,12 @@ class PyTorch(Library):
             )
         copy: NDArray[Any] = (tensor if form[1] is None else tensor.float()).to_dense().numpy(force=True)
         return copy
+
+    def from_cupy(self, array: Any, dtype: Any) -> Any:
+        return torch.from_dlpack(array).view(dtype)
+
+    def name_of_dtype(self, dtype: object) -> str | None:
+        return _dtype_name(dtype) if isinstance(dtype, torch.dtype) else None
 
     def is_table(self, array: Any) -> bool:
         return array.layout in _SPARSE_PARTS
