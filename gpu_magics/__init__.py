@@ -5,6 +5,8 @@ The names in `__init__.pyi` are the public interface. Each loads on first use.
 
 import lazy_loader as _lazy_loader
 
+from gpu_magics import old_paths as _old_paths  # noqa: F401  (it installs an import finder)
+
 _load, __dir__, __all__ = _lazy_loader.attach_stub(__name__, __file__)
 
 
