@@ -3,6 +3,7 @@ from functools import cache
 
 import pytest
 
+from tests.stand_in.machine import Machine
 from tests.support.child import run_python
 from tests.support.kernel import Kernel
 
@@ -34,6 +35,13 @@ def pytest_runtest_makereport(item):
     if report.skipped and item.get_closest_marker("gpu") and item.config.getoption("--require-gpu"):
         report.outcome, report.longrepr = "failed", f"--require-gpu: {report.longrepr[-1]}"
     return report
+
+
+@pytest.fixture
+def machine():
+    """A stand-in for a machine with one GPU. tests/stand_in/__init__.py says how to use it."""
+    with Machine() as stand_in:
+        yield stand_in
 
 
 @pytest.fixture

@@ -37,7 +37,7 @@ def test_cudf_frames_lead_to_their_buffers_and_keep_their_integers():
         from gpu_magics import libraries, to_frame
         from gpu_magics.memory.report.holdings import holdings_of
         from gpu_magics.variables.search import find_arrays
-        from tests.memory.machine import Array, StandIn
+        from tests.stand_in.library import Array, ArrayLibrary
 
         def kind(name, module="cudf.core", **members):
             return type(name, (types.SimpleNamespace,), {"__module__": module, **members})
@@ -61,7 +61,7 @@ def test_cudf_frames_lead_to_their_buffers_and_keep_their_integers():
             index=cudf.Index(to_pandas=lambda: pd.RangeIndex(2)),
         )
         real = libraries.imported
-        libraries.imported = lambda: [*real(), StandIn()]
+        libraries.imported = lambda: [*real(), ArrayLibrary(None, "CuPy")]
 
         found = holdings_of(find_arrays({"df": frame, "n": frame["n"]}), (), [0])
         rows = [(each.name, each.library, each.bytes, each.aliases) for each in found]

@@ -7,7 +7,8 @@ from gpu_magics.host.notebook import HiddenRoot
 from gpu_magics.libraries.base import Pool
 from gpu_magics.memory.report.memory_report import memory_report
 from gpu_magics.memory.report.out_of_memory import explain_out_of_memory
-from tests.memory.machine import GIB, MIB, US, Array, card
+from tests.stand_in.library import Array
+from tests.stand_in.nvml import GIB, MIB, US, card
 
 
 @pytest.fixture

@@ -10,10 +10,10 @@ import pytest
 
 from gpu_magics import memory_report, memory_state, release_memory
 from gpu_magics.cuda import devices, presence
-from gpu_magics.cuda.driver import calls
 from gpu_magics.libraries.base import Pool
 from gpu_magics.memory.ledger.state import HostMemoryState, brief_report, host_state
-from tests.memory.machine import GIB, MIB, RECORDING, US, Array, card, refusal, without_memory
+from tests.stand_in.library import Array
+from tests.stand_in.nvml import GIB, MIB, RECORDING, US, card, refusal, without_memory
 
 POOL = Pool(0, "CuPy", in_use=GIB, cached=2 * GIB)
 NOBODY = 2**22 + 1  # above Linux's highest PID
@@ -224,23 +224,23 @@ def test_each_failure_of_nvml_has_its_own_line(machine, cause, words):
 
 
 @pytest.mark.parametrize("integrated", [0, 1])
-def test_without_nvml_cuda_answers_once_it_has_started(machine, monkeypatch, integrated):
+def test_without_nvml_cuda_answers_once_it_has_started(machine, integrated):
     machine.has(start=refusal("LIBRARY_NOT_FOUND"))
-    machine.start_cuda("GPU-aaaa", pools=[POOL], cuDeviceGetName=b"Orin\0\0", cuDeviceGetAttribute=integrated)
-    calls.api().cuMemGetInfo = lambda: (0, 4 * GIB, 8 * GIB)
+    machine.start_cuda(card(total=8 * GIB, Name="Orin"), pools=[POOL])
+    machine.driver.attributes["INTEGRATED"] = integrated
     found = report(x=Array(GIB))
     assert found.devices.total[0] == (host_state().total if integrated else 8 * GIB)
     assert ("shares the host's memory" if integrated else "These figures are CUDA's") in repr(found)
     assert found.variables.name.tolist() == ["x"]
-    monkeypatch.setattr(calls, "started", lambda: False)
+    machine.has(start=refusal("LIBRARY_NOT_FOUND"))
     assert devices.only_cuda_can_tell()
     assert "once your code has started CUDA" in devices.why_none_visible()
 
 
-def test_without_the_extra_nvml_and_the_pools_answer_and_the_rest_names_it(machine, monkeypatch):
+def test_without_the_extra_nvml_and_the_pools_answer_and_the_rest_names_it(machine):
     machine.has(card(total=8 * GIB, used=4 * GIB, processes={US: 4 * GIB}))
-    monkeypatch.setattr(calls, "bindings_installed", lambda: False)
-    machine.library.taken = [POOL]
+    machine.uninstall_bindings()
+    machine.library.claimed_pools = [POOL]
     found = report(x=Array(GIB))
     assert list(rows(found).values()) == [GIB, 2 * GIB, GIB]
     assert presence.needs_extra("cu13") in repr(found)
@@ -250,14 +250,16 @@ def test_without_the_extra_nvml_and_the_pools_answer_and_the_rest_names_it(machi
 def test_nothing_loads_the_bindings_before_cuda_starts(fresh_kernel):
     """With NVML started, their first call makes CUDA crash in a forked worker."""
     fresh_kernel.run("""
-        import sys, time, types
-        from gpu_magics.cuda import nvml
-        from gpu_magics.cuda.driver import calls
-        from tests.memory.machine import Nvml, card
+        import time
+        from gpu_magics import libraries
+        from tests.stand_in.machine import Machine
+        from tests.stand_in.nvml import card
 
-        nvml._api = lambda: Nvml([card()], None)
-        calls._library = lambda: types.SimpleNamespace(cuCtxGetCurrent=lambda context: 3)
         import cupy
+        real_libraries = libraries.imported()
+        machine = Machine().__enter__()
+        machine.has(card())
+        machine.libraries = [each for each in real_libraries if each.name == 'CuPy']
     """)
     assert "NVIDIA H200" in fresh_kernel.run("%gpumem").text
     for cell in (
@@ -273,4 +275,4 @@ def test_nothing_loads_the_bindings_before_cuda_starts(fresh_kernel):
         "%gpuinfo",
     ):
         fresh_kernel.run(cell)
-        assert fresh_kernel.get("calls.api.cache_info().currsize") == 0, cell
+        assert fresh_kernel.get("sorted(machine.driver.calls)") == [], cell

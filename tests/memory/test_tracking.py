@@ -6,48 +6,27 @@ from contextlib import closing
 
 import pytest
 
-from gpu_magics import libraries, track_memory
-from gpu_magics.libraries.base import Library, Pool
-from gpu_magics.libraries.peaks import CounterMeter, Counters, SharedCounter
+from gpu_magics import track_memory
 from gpu_magics.memory.tracking.gauge import SAMPLE_SECONDS
 from gpu_magics.memory.tracking.watch import Watch
-from tests.memory.machine import GIB, US, card
+from tests.stand_in.nvml import GIB, US, card
 
 
-class Allocator(Library):
-    """It caches all that it frees, and keeps one peak counter."""
-
-    def __init__(self, name):
-        self.name = name
-        self.in_use = self.peak = self.taken = self.allocated = 0
-        self._counter = SharedCounter(self._read)
-
-    def change(self, *steps):
-        for step in steps:
-            self.in_use += step * GIB
-            self.allocated += max(step, 0) * GIB
-            self.peak, self.taken = max(self.peak, self.in_use), max(self.taken, self.in_use)
-
-    def _read(self, reset):
-        counters = Counters(self.in_use, self.peak, self.allocated)
-        self.peak = self.in_use if reset else self.peak
-        return {0: counters}
-
-    def pools(self, contexts):
-        return [Pool(0, self.name, self.in_use, self.taken - self.in_use)]
-
-    def peak_meter(self, *, may_reset):
-        return CounterMeter(self._counter, reset=may_reset)
+def change(library, *steps):
+    """Allocate, or free, so many GiB in each step."""
+    for step in steps:
+        (library.allocate if step > 0 else library.free)(abs(step) * GIB)
 
 
 @pytest.fixture
-def pools(machine, monkeypatch):
+def pools(machine):
     """Two libraries, on a GPU that has 10 GiB free when the block ends."""
     machine.has(card(total=80 * GIB, used=70 * GIB, processes={}))
     machine.start_cuda("GPU-aaaa")
-    both = [Allocator("PyTorch"), Allocator("CuPy")]
-    monkeypatch.setattr(libraries, "imported", lambda: both)
-    return both
+    machine.libraries.clear()
+    machine.import_library("PyTorch")
+    machine.import_library("CuPy")
+    return machine.libraries
 
 
 def figures(usage):
@@ -56,12 +35,12 @@ def figures(usage):
 
 def test_blocks_nest_below_an_earlier_peak(pools):
     torch, other = pools
-    torch.change(9, -8)
-    other.change(5, -5)
+    change(torch, 9, -8)
+    change(other, 5, -5)
     with track_memory() as outer:
-        torch.change(4, -4)
+        change(torch, 4, -4)
         with track_memory() as inner:
-            torch.change(2, -1)
+            change(torch, 2, -1)
     assert figures(outer) == ([1, 1, 5, 4], True)
     assert figures(inner) == ([1, 1, 3, 2], True)
     assert outer.headroom == (10 + 9 - 5) * GIB  # its own cache is room, and the other library's is not
@@ -70,35 +49,35 @@ def test_blocks_nest_below_an_earlier_peak(pools):
 
 def test_without_a_reset_a_lower_peak_is_only_sampled(pools):
     torch, _ = pools
-    torch.change(9, -9)
+    change(torch, 9, -9)
     with track_memory(reset_peak=False) as usage:
-        torch.change(4, -3)
+        change(torch, 4, -3)
     assert not usage.exact
     assert "peak at least +" in repr(usage)
     assert "The peak of PyTorch was only sampled" in repr(usage)
-    assert torch.peak == 9 * GIB
+    assert torch.device_pools[0].peak == 9 * GIB
 
 
 def test_two_libraries_give_a_bound(pools):
     with track_memory() as whole:
-        pools[0].change(4, -4)
-        pools[1].change(3, -3)
+        change(pools[0], 4, -4)
+        change(pools[1], 3, -3)
     assert figures(whole) == ([0, 0, 7, 7], False)
     assert "peak at most +7.00 GiB" in repr(whole)
 
 
 def test_lines_tell_two_libraries_apart(pools):
     with track_memory(lines=True) as usage:
-        pools[0].change(4, -4)
+        change(pools[0], 4, -4)
         for _ in range(2):
-            pools[1].change(2, -1)
+            change(pools[1], 2, -1)
     assert figures(usage) == ([0, 2, 4, 4], True)
     assert usage.lines.delta.sum() == usage.delta
 
 
 def test_a_block_that_raises_is_measured_and_leaves_no_thread(pools):
     def fail():
-        pools[0].change(3, -3)
+        change(pools[0], 3, -3)
         raise KeyError
 
     with pytest.raises(KeyError), track_memory() as usage:
@@ -112,10 +91,10 @@ def test_a_peak_that_no_meter_sees_is_sampled(pools, monkeypatch):
     read = pools[0].pools
     monkeypatch.setattr(pools[0], "peak_meter", lambda may_reset: None)
     with track_memory() as usage:
-        pools[0].change(3)
+        change(pools[0], 3)
         monkeypatch.setattr(pools[0], "pools", lambda contexts: sampled.release() or read(contexts))
         assert all(sampled.acquire(timeout=10) for _ in range(2))
-        pools[0].change(-3)
+        change(pools[0], -3)
     assert figures(usage) == ([0, 0, 3, 3], False)
 
 
@@ -127,6 +106,7 @@ def test_figures_are_refused_until_the_block_ends(pools):
 def test_a_foreign_allocation_shows_between_two_quick_readings(machine, pools):
     gpu = card(total=80 * GIB, used=GIB, processes={US: GIB})
     machine.has(gpu)
+    machine.start_cuda()
     with track_memory() as usage:
         gpu |= card(total=80 * GIB, used=3 * GIB, processes={US: 3 * GIB})
     assert (usage.outside, usage.delta) == (2 * GIB, 0)
@@ -134,14 +114,14 @@ def test_a_foreign_allocation_shows_between_two_quick_readings(machine, pools):
 
 def watched(watch, library, *steps):
     watch.begin()
-    library.change(*steps)
+    change(library, *steps)
     return figures(watch.end().usage)
 
 
 def test_a_watched_cell_is_not_charged_with_what_came_before_it(pools):
     with closing(Watch()) as watch:
         assert watched(watch, pools[0], 2, -1) == ([0, 1, 2, 2], True)
-        pools[0].change(3, -2)
+        change(pools[0], 3, -2)
         assert watched(watch, pools[0]) == ([2, 0, 2, 0], True)
 
 

@@ -8,10 +8,18 @@ from types import SimpleNamespace
 import pytest
 
 from gpu_magics import CudaError, benchmark, measure_time, profile
-from gpu_magics.cuda.cupti import attachment, binding, records, trace
+from gpu_magics.cuda.cupti import attachment, binding, trace
 from gpu_magics.timing.deferred_detach import release_cupti_if_idle
 from gpu_magics.timing.profile import line_log
 from gpu_magics.timing.result import SLOW_LAUNCHES
+from tests.stand_in.device import ILLEGAL_ADDRESS
+from tests.stand_in.nvml import listed, live_card
+
+
+@pytest.fixture(autouse=True)
+def two_gpus(machine):
+    machine.has(live_card("GPU-aaaa"), live_card("GPU-bbbb"))
+    machine.start_cuda()
 
 
 def by_source(result, column):
@@ -32,9 +40,8 @@ def test_earlier_work_on_either_device_is_not_charged(machine):
 
 
 def test_a_block_that_starts_a_second_device_waits_for_it(machine):
-    machine.active = {0}
+    machine.start_cuda(contexts={0})
     with measure_time() as t:
-        machine.active.add(1)
         machine.launch(0.05, device=1)
     assert (t.elapsed, t.wall >= 0.05) == (None, True)
     assert "includes start-up" in repr(t)
@@ -44,25 +51,26 @@ def test_a_block_that_starts_a_second_device_waits_for_it(machine):
 @pytest.mark.parametrize("already", [False, True])
 @pytest.mark.parametrize("devices", [{0}, {0, 1}])
 def test_an_open_capture_is_left_alone(machine, timer, already, devices):
-    machine.capturing, machine.active = already, devices
+    machine.start_cuda(contexts=devices)
+    stream = machine.begin_capture() if already else None
     with timer() as t:
-        machine.capturing = True
+        stream = stream or machine.begin_capture()
     assert (t.elapsed, t.wall, t.busy) == (None, None, None)
     assert repr(t).count("A CUDA graph is being captured") == 1
-    machine.capturing = False
+    machine.end_capture(stream)
     with profile():
         pass
 
 
 def test_bench_refuses_during_a_capture_before_any_run(machine):
-    machine.capturing = True
+    machine.begin_capture()
     with pytest.raises(RuntimeError, match="being captured"):
         benchmark(pytest.fail)
 
 
 def test_a_fault_is_a_note_for_one_run_and_ends_a_benchmark(machine):
     with measure_time() as t:
-        machine.fault = 700
+        machine.launch(fault=ILLEGAL_ADDRESS)
     assert t.elapsed is None
     assert "ILLEGAL_ADDRESS" in t.notes[0]
     with pytest.raises(CudaError, match="ILLEGAL_ADDRESS"):
@@ -100,20 +108,22 @@ def test_setup_and_flush_come_before_every_measured_run_and_are_not_counted(mach
         lambda: machine.launch(1e-4), runs=7, flush_l2=True, setup=lambda: machine.launch(2e-3)
     )
     assert result.busy == pytest.approx(1e-4)
-    assert machine.flushes == 2 * 6
+    assert sum(work.kind == "memset" for device in machine.devices for work in device.work) == 2 * 6
 
 
 @pytest.mark.parametrize("processes", [[101, 102, 103], [1, 1, 1]], ids=["own PIDs", "hidden PIDs"])
 def test_bench_warns_of_throttling_and_of_other_processes(machine, processes):
     assert benchmark(lambda: machine.launch(1e-5), runs=3).notes == []
-    machine.throttles, machine.processes = ("temperature",), processes
+    for device in machine.devices:
+        device.card["CurrentClocksThrottleReasons"] = 0x40  # the temperature
+        device.card["ComputeRunningProcesses"] = [listed({pid: 0})[0] for pid in processes]
     throttled, shared = benchmark(lambda: machine.launch(1e-5, device=1), runs=3).notes
     assert throttled.startswith("GPU 1 was throttled by temperature")
     assert shared.startswith("GPU 1 was shared with 2 other processes")
 
 
-def test_without_cupti_there_is_elapsed_time_and_the_reason(machine, monkeypatch):
-    monkeypatch.setattr(binding, "load", lambda: None)
+def test_without_cupti_there_is_elapsed_time_and_the_reason(machine):
+    machine.cupti.installed = False
     benched = benchmark(lambda: machine.launch(1e-3), runs=7)
     with profile() as profiled:
         machine.launch(1e-3)
@@ -199,9 +209,9 @@ def test_an_exception_passes_through_and_leaves_nothing_attached(machine, error)
 def test_with_work_unfinished_recording_stops_without_the_call_that_would_wait_for_it(machine, monkeypatch):
     monkeypatch.delitem(sys.modules, "torch.autograd.profiler", raising=False)
     with trace.Trace():
-        machine.cupti.add(records.KERNEL, start=0, end=0)
+        machine.launch(0.5, device=1)
     assert (machine.cupti.finalized, machine.cupti.subscribed) == (0, False)
-    machine.launch(0.5, device=1)
+    machine.launch(0.3, device=1)
     release_cupti_if_idle()
     assert machine.cupti.finalized == 0
     with measure_time():
@@ -236,7 +246,7 @@ def test_once_cupti_stays_loaded_a_time_that_the_host_paced_says_so(machine, mon
 
 def test_work_whose_call_was_not_recorded_is_given_to_no_line(machine):
     with profile() as p:
-        machine.cupti.add(records.KERNEL, start=time.time_ns(), end=time.time_ns() + 1000, block=(1, 1, 1))
+        machine.devices[0].queue("kernel", 1e-6, machine.stream(), name="work")
     assert by_source(p, "launches") == {"(outside your lines)": 1}
 
 

@@ -1,4 +1,4 @@
-"""Records one real GPU's NVML replies: `python -m tests.memory.record_nvml tests/memory/nvml.json`."""
+"""Records one real GPU's NVML replies: `python -m tests.stand_in.record_nvml tests/stand_in/nvml.json`."""
 
 import json
 import sys

@@ -1,0 +1,207 @@
+"""libcupti, as ctypes shows it. An argument that was passed `byref` is reached through its `_obj`."""
+
+import ctypes
+import itertools
+import threading
+import time
+
+from tests.stand_in import records
+from tests.stand_in.device import Failure, Work, sleep_until
+from tests.stand_in.driver import Driver
+from tests.stand_in.runtime import Runtime
+from tests.stand_in.strict import Strict
+
+INVALID_PARAMETER, NO_MORE_RECORDS, NOT_COMPATIBLE, SLOT_TAKEN = 1, 12, 14, 39
+DRIVER, RUNTIME = 1, 2  # the callback domains
+RECORDS_PER_BUFFER = 100
+_BUFFERS_COME_ZEROED = 5
+_STATUS_NAMES = {
+    INVALID_PARAMETER: b"CUPTI_ERROR_INVALID_PARAMETER",
+    NOT_COMPATIBLE: b"CUPTI_ERROR_NOT_COMPATIBLE",
+    SLOT_TAKEN: b"CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED",
+}
+# The domain and the callback id of each function that the stand-in has.
+_KEYS = {
+    name: (domain, number)
+    for domain, library in ((DRIVER, Driver), (RUNTIME, Runtime))
+    for number, name in enumerate((name for name in vars(library) if name.startswith("cu")), 1)
+}
+_NAMES = {key: f"{name}{'_v3020' if key[0] == RUNTIME else ''}".encode() for name, key in _KEYS.items()}
+
+
+class _CallbackData(ctypes.Structure):
+    _fields_ = (
+        ("exiting", ctypes.c_int),
+        ("function", ctypes.c_char_p),
+        ("parameters", ctypes.c_void_p),
+        ("result", ctypes.c_void_p),
+    )
+
+
+class Cupti(Strict):
+    def __init__(self, machine):
+        super().__init__(machine)
+        self.installed = True
+        self.subscribed = False  # a test sets it to stand for another profiler
+        self.dropped = 0  # a test sets it to stand for lost records
+        self.attachments = self.finalized = 0
+        self._correlations = itertools.count(1)
+        self._flushing = threading.RLock()
+        self._reset()
+
+    def _reset(self):
+        self._kinds, self._unrecorded_calls, self._callbacks = set(), set(), set()
+        self._subscriber = self._request_buffer = self._return_buffer = None
+        self._pending = []  # a call's bytes, or a Work, whose times are not known yet
+
+    @property
+    def recording(self):
+        return bool(self._kinds)
+
+    # What the rest of the stand-in calls
+
+    def traced(self, function, action, parameters=()):
+        """Run `action` as this CUDA function, with its callbacks and record. Gives its status and value."""
+        key, status, value = _KEYS[function], 0, None
+        correlation = self._machine.thread.correlation = next(self._correlations)
+        self._call_back(key, parameters, exiting=False)
+        start = time.time_ns()
+        try:
+            value = action()
+        except Failure as failure:
+            status = failure.status
+        kind = records.DRIVER_CALL if key[0] == DRIVER else records.RUNTIME_CALL
+        if kind in self._kinds and key not in self._unrecorded_calls:
+            end, thread = time.time_ns(), threading.get_ident()
+            self._pending.append(records.of_call(kind, key[1], start, end, thread, correlation, status))
+        self._call_back(key, parameters, exiting=True, status=status)
+        return status, value
+
+    def _call_back(self, key, parameters, *, exiting, status=0):
+        if key in self._callbacks:
+            values, result = (ctypes.c_size_t * len(parameters))(*parameters), ctypes.c_int(status)
+            data = _CallbackData(exiting, _NAMES[key], ctypes.addressof(values), ctypes.addressof(result))
+            self._subscriber(None, *key, ctypes.addressof(data))
+
+    def record_work(self, work):
+        if records.KIND_OF_WORK[work.kind] in self._kinds:
+            self._pending.append(work)
+
+    # Questions
+
+    def cuptiGetVersion(self, version):
+        version._obj.value = 26
+        return 0
+
+    def cuptiGetTimestamp(self, now):
+        now._obj.value = time.time_ns()
+        return 0
+
+    def cuptiGetResultString(self, status, name):
+        return _give(name, _STATUS_NAMES.get(status))
+
+    def cuptiGetCallbackName(self, domain, callback, name):
+        return _give(name, _NAMES.get((domain, callback)))
+
+    # The one subscriber
+
+    def cuptiSubscribe(self, handle, callback, user_data):
+        if self.subscribed:
+            return SLOT_TAKEN
+        self.attachments += 1
+        self.subscribed, self._subscriber, handle._obj.value = True, callback, self.attachments
+        return 0
+
+    def _is_subscriber(self, handle):
+        return self._subscriber is not None and handle.value == self.attachments
+
+    def cuptiEnableCallback(self, on, handle, domain, callback):
+        if not self._is_subscriber(handle):
+            return INVALID_PARAMETER
+        (self._callbacks.add if on else self._callbacks.discard)((domain, callback))
+        return 0
+
+    def cuptiUnsubscribe(self, handle):
+        if not self._is_subscriber(handle):
+            return INVALID_PARAMETER
+        self.subscribed, self._subscriber, self._callbacks = False, None, set()
+        return 0
+
+    def cuptiFinalize(self):
+        """It waits for the GPU, and ends every profiler's subscription."""
+        for device in self._machine.devices:
+            sleep_until(device.idle_at())
+        self.finalized += 1
+        self.subscribed = False
+        self._reset()
+        return 0
+
+    # Activity records
+
+    def cuptiActivitySetAttribute(self, attribute, size, value):
+        if attribute != _BUFFERS_COME_ZEROED:
+            self._machine.refuse(f"the stand-in Cupti does not know the attribute {attribute}")
+        return 0
+
+    def cuptiActivityRegisterCallbacks(self, request_buffer, return_buffer):
+        self._request_buffer, self._return_buffer = request_buffer, return_buffer
+        return 0
+
+    def cuptiActivityEnable(self, kind):
+        if kind not in records.KINDS:
+            self._machine.refuse(f"the stand-in Cupti does not know records of kind {kind}")
+        if {records.KERNEL, records.SERIAL_KERNEL} <= {kind, *self._kinds}:
+            return NOT_COMPATIBLE
+        self._kinds.add(kind)
+        return 0
+
+    def cuptiActivityDisable(self, kind):
+        self._kinds.discard(kind)
+        return 0
+
+    def _enable_call(self, key, on):
+        (self._unrecorded_calls.discard if on else self._unrecorded_calls.add)(key)
+        return 0
+
+    def cuptiActivityEnableDriverApi(self, callback, on):
+        return self._enable_call((DRIVER, callback), on)
+
+    def cuptiActivityEnableRuntimeApi(self, callback, on):
+        return self._enable_call((RUNTIME, callback), on)
+
+    def cuptiActivityGetNumDroppedRecords(self, context, stream, dropped):
+        dropped._obj.value, self.dropped = self.dropped, 0
+        return 0
+
+    def cuptiActivityGetNextRecord(self, buffer, size, record):
+        kind = ctypes.c_uint32.from_address(record._obj.value).value
+        if kind not in records.SIZES:
+            return NO_MORE_RECORDS
+        record._obj.value += records.SIZES[kind]
+        return 0
+
+    def cuptiActivityFlushAll(self, force):
+        """Without `force`, a buffer that holds unfinished work is kept, with those after it."""
+        with self._flushing:
+            while batch := self._pending[:RECORDS_PER_BUFFER]:
+                if not force and any(isinstance(each, Work) and not each.finished for each in batch):
+                    break
+                del self._pending[: len(batch)]
+                self._deliver([records.of_work(each) if isinstance(each, Work) else each for each in batch])
+        return 0
+
+    def _deliver(self, batch):
+        content, address, size = b"".join(batch), ctypes.c_void_p(), ctypes.c_size_t()
+        self._request_buffer(address, size, ctypes.c_size_t())
+        if size.value < len(content):
+            self.dropped += len(batch)
+            return
+        ctypes.memmove(address, content, len(content))
+        self._return_buffer(None, 0, address, size, len(content))
+
+
+def _give(target, text):
+    if text is None:
+        return INVALID_PARAMETER
+    target._obj.value = text
+    return 0
