@@ -240,6 +240,7 @@ def main(folder):
 
     assert gpu_magics.Timing.__module__ == "gpu_magics.timing.measure", "put the release on PYTHONPATH"
     machine, stages = ("gpu", WITH_A_GPU) if devices.visible() else ("no-gpu", WITHOUT_A_GPU)
+    pd.set_option("mode.string_storage", "python")  # so that reading the frames needs no pyarrow
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["IPYTHONDIR"] = scratch
