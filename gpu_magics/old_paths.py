@@ -43,7 +43,7 @@ MOVED = {
     "memory.usage.Span": "memory.tracking.usage.Span",
     "memory.watch.WatchSwitch": "memory.tracking.watch.WatchSwitch",
     "notebook.Place": "host.notebook.Place",
-    "timing.attribution.Attributed": "timing.profile.attribution.Attributed",
+    "timing.attribution.Attributed": "timing.profile.by_line.ProfiledRun",
     "timing.bench_result.Benchmark": "timing.bench.bench_result.Benchmark",
     "timing.measure.Timing": "timing.measure.measure_time.Timing",
     "timing.profile_result.Profile": "timing.profile.profile_result.Profile",

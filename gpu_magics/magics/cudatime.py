@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import ast
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -14,11 +12,11 @@ from IPython.core.error import UsageError
 from IPython.utils.capture import capture_output
 
 from gpu_magics.magics.call import Call, Magic
-from gpu_magics.magics.flags import Flags
+from gpu_magics.magics.flags import Flag, Flags
+from gpu_magics.magics.session import Session
 
 if TYPE_CHECKING:
-    from gpu_magics.magics.session import Session
-    from gpu_magics.timing.request import Amount
+    from gpu_magics.timing.options import Amount
 
 _USAGE = """
 %%cudatime [--name NAME] [--baseline NAME] [--bytes EXPR] [--flops EXPR]
@@ -34,37 +32,36 @@ Time code on the GPU, across every stream of every device in use, for any librar
   host     until Python had queued everything
   wall     until all of it had finished
 
-Work that was queued earlier is not charged. Without a GPU the time is the wall clock's.
+Work that was queued earlier is not counted. Without a GPU, it gives wall time.
 In Python: measure_time, benchmark, profile and timings."""
 
-FLAGS = Flags("cudatime", _USAGE, _DESCRIPTION)
-_add = FLAGS.add_argument
-_add("--name", default="", help="keep the result under this name, for --baseline and timings()")
-_add("--baseline", metavar="NAME", help="give the speed-up over the result of this name")
-_add("--bytes", metavar="EXPR", help="bytes that one run reads and writes; gives GB/s")
-_add("--flops", metavar="EXPR", help="floating-point operations in one run; gives FLOP/s")
-_add(
-    "--bench",
-    action="store_true",
-    help="repeat until the median is stable; shows only the first run's output",
+_BENCH = ("--bench",)
+_FLAGS = Flags(
+    "cudatime",
+    _USAGE,
+    _DESCRIPTION,
+    Flag("--name", "keep the result under this name, for --baseline and timings()", "NAME", default=""),
+    Flag("--baseline", "give the speed-up over the result of this name", "NAME"),
+    Flag("--bytes", "bytes that one run reads and writes; gives GB/s", "EXPR"),
+    Flag("--flops", "floating-point operations in one run; gives FLOP/s", "EXPR"),
+    Flag("--bench", "repeat until the median is stable; shows only the first run's output"),
+    Flag("-n", "with --bench: run exactly this many times in all", "RUNS", int, needs=_BENCH),
+    Flag("--flush-l2", "with --bench: empty the L2 cache before each run, untimed", needs=_BENCH),
+    Flag("--setup", "with --bench: run this before each run, untimed", "STATEMENT", needs=_BENCH),
+    Flag(
+        "--profile",
+        "run once: GPU time by line and kernel, a timeline, a verdict",
+        excludes=_BENCH,
+        hint="choose --bench, which repeats the code, or --profile, which runs it once",
+    ),
+    Flag(
+        "--save", "with --profile: write a Chrome trace, which Perfetto opens", "PATH", needs=("--profile",)
+    ),
 )
-_add("-n", dest="runs", metavar="RUNS", type=int, help="with --bench: run exactly this many times in all")
-_add("--flush-l2", action="store_true", help="with --bench: empty the L2 cache before each run, untimed")
-_add("--setup", metavar="STATEMENT", help="with --bench: run this before each run, untimed")
-_add("--profile", action="store_true", help="run once: GPU time by line and kernel, a timeline, a verdict")
-_add("--save", metavar="PATH", help="with --profile: write a Chrome trace, which Perfetto opens")
-
-_NEEDS = {"runs": ("-n", "bench"), "flush_l2": ("--flush-l2", "bench"), "setup": ("--setup", "bench")}
-_NEEDS["save"] = ("--save", "profile")
 
 
 def _cudatime(call: Call) -> object:
     flags = call.flags
-    if flags.bench and flags.profile:
-        call.refuse("choose --bench, which repeats the code, or --profile, which runs it once")
-    for attribute, (flag, mode) in _NEEDS.items():
-        if getattr(flags, attribute) is not FLAGS.get_default(attribute) and not getattr(flags, mode):
-            call.refuse(f"{flag} needs --{mode}")
     if call.body is None and not call.text:
         call.refuse("give a statement to time, or use %%cudatime on a cell's first line")
     options: dict[str, Any] = {"name": flags.name, "baseline": flags.baseline}
@@ -81,30 +78,31 @@ def _cudatime(call: Call) -> object:
 
 
 def _bench(call: Call, options: dict[str, Any]) -> object:
-    from gpu_magics.timing.bench.benchmark import Bench
-    from gpu_magics.timing.request import Request
+    from gpu_magics.timing.bench.benchmark import benchmark
 
-    flags = call.flags
-    request, code = Request(params=None, **options), call.code(may_await=False)
-    setup = None
-    if flags.setup is not None:
-        # Inside a function each piece of code has its own copy of the variables, and these two must share.
-        setup = replace(call.compile(flags.setup), globals=code.globals, locals=code.locals).run
-    bench = Bench(code.run, setup, flags.runs, flags.flush_l2, call.session.settings.bench_budget)
-    result = bench.run(request, _silence_and_no_displays())
-    return call.finish(result, bench.value)
+    flags, code = call.flags, call.code(may_await=False)
+    # Inside a function, compiled code gets its own copy of the variables. The setup must share the code's.
+    setup = replace(call.compile(flags.setup or ""), globals=code.globals, locals=code.locals)
+    values: list[object] = []
 
+    def before_each_run() -> None:
+        values.clear()  # the previous run's arrays would double the memory in use
+        setup.run()
 
-@contextmanager
-def _silence_and_no_displays() -> Iterator[None]:
-    from gpu_magics.timing.bench.silence import silence
-
-    with capture_output(stdout=False, stderr=False), silence():
-        yield
+    result = benchmark(
+        lambda: values.append(code.run()),
+        setup=before_each_run,
+        runs=flags.n,
+        flush_l2=flags.flush_l2,
+        budget=call.session.settings.bench_budget,
+        around_repeats=capture_output(stdout=False, stderr=False),  # hides what the code displays
+        **options,
+    )
+    return call.finish(result, values[0])
 
 
 def _amount(call: Call, what: str, expression: str | None) -> Amount:
-    """Worked out now, so that a mistake costs no run; afterwards if the code assigns one of its names."""
+    """Evaluate now, to report a mistake early. If the code assigns one of its names, evaluate later."""
     if expression is None:
         return None
     used = _names(call.compile(expression).source, ast.Load)
@@ -126,14 +124,14 @@ def _names(source: str, use: type[ast.expr_context]) -> set[str]:
 
 
 def _install(session: Session) -> None:
-    def tidy(event: object) -> None:
+    def unload_cupti(event: object) -> None:
         if "gpu_magics.cuda.cupti.attachment" in sys.modules:
-            from gpu_magics.timing.deferred_detach import release_cupti_if_idle
+            from gpu_magics.timing.unload_cupti import unload_cupti_if_idle
 
-            release_cupti_if_idle()
+            unload_cupti_if_idle()
 
-    session.notebook.cell_ended.subscribe(tidy)
-    session.notebook.closing.subscribe(tidy)
+    session.notebook.cell_ended.subscribe(unload_cupti)
+    session.notebook.closing.subscribe(unload_cupti)
 
 
-MAGIC = Magic("cudatime", FLAGS, _cudatime, _cudatime, takes_code=True, install=_install)
+MAGIC = Magic("cudatime", _FLAGS, _cudatime, _cudatime, takes_code=True, install=_install)

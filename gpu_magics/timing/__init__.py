@@ -1,1 +1,1 @@
-"""How long it took, and why."""
+"""How long code took, and why."""

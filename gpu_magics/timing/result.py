@@ -1,24 +1,34 @@
-"""What every timed result has, and the lines that show it."""
+"""The base class of Timing, Benchmark and Profile."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from gpu_magics.cuda.cupti.attachment import MOST_FINALIZATIONS
+from gpu_magics.cuda.driver.contexts import contexts_in_use
+from gpu_magics.cuda.hardware import hardware
 from gpu_magics.display.blocks import Block, Displayable, Note
 from gpu_magics.display.units import duration, figure, percent
 from gpu_magics.timing.measure.stopwatch import STARTED_CUDA, Lap
-from gpu_magics.timing.uncertainty import Estimate, Speedup
+from gpu_magics.timing.named_results import FIGURES, Summary, remember
+from gpu_magics.timing.uncertainty import Estimate, Speedup, speedups
 
-CLOCKS = ("busy", "elapsed", "wall", "host")
 SLOW_LAUNCHES = (
     f"After {MOST_FINALIZATIONS} traces CUPTI stays loaded, which slows each launch and can add to the "
     "elapsed time. Restart before comparing it with an earlier one."
 )
 
 
+class Options(NamedTuple):
+    name: str
+    params: dict[str, object]
+    amounts: dict[str, Callable[[], float]]  # "bytes" and "flops", if given
+    baseline: Summary | None
+
+
 @dataclass(repr=False, eq=False)
 class Result(Displayable):
-    """Times are seconds. One that could not be taken is None, and `notes` says why."""
+    """Times are seconds. One that could not be measured is None, and `notes` says why."""
 
     name: str = ""
     params: dict[str, object] = field(default_factory=dict)
@@ -39,39 +49,67 @@ class Result(Displayable):
 
     @property
     def bandwidth(self) -> float | None:
-        """Bytes a second of busy time; failing that, of elapsed or of wall time."""
+        """Bytes per second of busy time. If that is unknown, of elapsed time, or else of wall time."""
         return self._rate(self.bytes)
 
     @property
     def flop_rate(self) -> float | None:
-        """Floating-point operations a second, on the same clock as `bandwidth`."""
+        """Floating-point operations per second, on the same clock as `bandwidth`."""
         return self._rate(self.flops)
 
     @property
     def speedup(self) -> float | None:
-        """The baseline's elapsed time over ours (wall time without a GPU). `speedups` has the intervals."""
+        """The baseline's elapsed time divided by this one's. Without a GPU, wall time is used."""
         found = self.speedups.get("elapsed") or self.speedups.get("wall")
         return found.ratio if found else None
 
-    def _estimates(self) -> dict[str, Estimate]:
-        times = {"elapsed": self.elapsed, "busy": self.busy, "wall": self.wall}
-        return {clock: Estimate(time) for clock, time in times.items() if time is not None}
-
-    def _take(self, lap: Lap) -> None:
+    def _fill(
+        self,
+        options: Options,
+        lap: Lap,
+        warnings: Sequence[str] = (),
+        devices: Sequence[int] = (),
+        slow_launches: bool = False,
+    ) -> None:
+        """Set the figures that all results share, and remember a named result. `devices` did the work."""
         self.elapsed, self.host, self.wall = lap.elapsed, lap.host, lap.wall
         if lap.error:
             self._notes.append(Note(f"The GPU could not be timed. {lap.error}", "bad"))
         elif lap.reason:
             doubtful = lap.wall is None or lap.reason == STARTED_CUDA
             self._notes.append(Note(lap.reason, "warning" if doubtful else "plain"))
+        for warning in warnings:
+            self._warn(warning)
+        # Slow launches matter only when the host is the limit. A busy GPU hides their cost.
+        if slow_launches and lap.elapsed and lap.host >= lap.elapsed / 2:
+            self._warn(SLOW_LAUNCHES)
+        for what, amount in options.amounts.items():
+            try:
+                setattr(self, what, amount())
+            except Exception as error:  # keep the time, which may have taken long to measure
+                self._warn(f"No throughput: {what} could not be computed: {error}")
+        if self.bytes is not None and self.elapsed is not None:
+            devices = devices or list({context.device for context in contexts_in_use()})
+            self.peak_bandwidth = hardware(devices[0]).peak_bandwidth if len(devices) == 1 else None
+        if options.baseline:
+            self.baseline = options.baseline.name or "the baseline"
+            self.speedups = speedups(options.baseline.estimates, self._estimates())
+        if self.name:
+            remember(self._summary())
 
-    def _warn_of_slow_launches(self) -> None:
-        """Only where the host set the pace: a busy GPU hides the cost of launching."""
-        if self.elapsed and self.host and self.host >= self.elapsed / 2:
-            self._notes.append(Note(SLOW_LAUNCHES, "warning"))
+    def _warn(self, words: str) -> None:
+        self._notes.append(Note(words, "warning"))
+
+    def _summary(self) -> Summary:
+        figures = {column: getattr(self, column, 1 if column == "runs" else None) for column in FIGURES}
+        return Summary(self.name, dict(self.params), figures, self._estimates())
+
+    def _estimates(self) -> dict[str, Estimate]:
+        times = {"elapsed": self.elapsed, "busy": self.busy, "wall": self.wall}
+        return {clock: Estimate(time) for clock, time in times.items() if time is not None}
 
     def _rate_clock(self) -> str | None:
-        return next((clock for clock in CLOCKS[:3] if getattr(self, clock)), None)
+        return next((clock for clock in ("busy", "elapsed", "wall") if getattr(self, clock)), None)
 
     def _rate(self, amount: float | None) -> float | None:
         clock = self._rate_clock()
@@ -83,13 +121,13 @@ class Result(Displayable):
         return title and f"{title}: "
 
     def _times(self, *clocks: str, digits: int = 3) -> list[str]:
-        """'10.0 ms elapsed', for each of these clocks that was read."""
+        """Format each of these times that is known, as in '10.0 ms elapsed'."""
         times = {clock: getattr(self, clock) for clock in clocks}
         return [
             f"{duration(time, digits=digits)} {clock}" for clock, time in times.items() if time is not None
         ]
 
-    def _remarks(self) -> Iterator[Block]:
+    def _note_blocks(self) -> Iterator[Block]:
         if self.baseline is not None:
             yield self._comparison()
         if self.bytes is not None or self.flops is not None:
@@ -99,11 +137,11 @@ class Result(Displayable):
     def _comparison(self) -> Note:
         if not self.speedups:
             return Note(f"No speed-up over `{self.baseline}`: they have no clock in common.", "warning")
-        parts = [f"{_change(change)} in {clock} time" for clock, change in self.speedups.items()]
+        parts = [f"{_format_speedup(change)} in {clock} time" for clock, change in self.speedups.items()]
         first = next(iter(self.speedups.values()))
         words = f"Against `{self.baseline}`: {'; '.join(parts)}."
         if first.measurable is None:
-            return Note(f"{words} Too few runs for an interval: `--bench` both to tell it from noise.")
+            return Note(f"{words} This may be noise: time both with `--bench` to get an interval.")
         return Note(words, "plain" if not first.measurable else "good" if first.ratio > 1 else "warning")
 
     def _throughput(self) -> str:
@@ -118,11 +156,11 @@ class Result(Displayable):
         if self.flop_rate is not None:
             parts.append(_per_second(self.flop_rate, "FLOP", "kMGTP"))
         if not parts:
-            return "Throughput is unknown without a finished time."
+            return "Throughput is unknown, because the time is."
         return f"{' and '.join(parts)}, by {self._rate_clock()} time."
 
 
-def _change(change: Speedup) -> str:
+def _format_speedup(change: Speedup) -> str:
     faster = change.ratio >= 1
     ratio = change.ratio if faster else 1 / change.ratio
     words = f"{figure(ratio)}× {'faster' if faster else 'slower'}"
@@ -134,7 +172,7 @@ def _change(change: Speedup) -> str:
     return f"{words} ({figure(low)}× to {figure(high)}×)"
 
 
-def _per_second(rate: float, unit: str, multiples: str) -> str:
-    prefixes = ["", *multiples]
+def _per_second(rate: float, unit: str, letters: str) -> str:
+    prefixes = ["", *letters]
     step = max((step for step in range(len(prefixes)) if rate >= 999.5 * 1000 ** (step - 1)), default=0)
     return f"{figure(rate / 1000**step)} {prefixes[step]}{unit}/s"

@@ -1,5 +1,6 @@
-"""How noisy a median is, and how far two of them can be told apart."""
+"""The noise and interval of a median, and the speed-up between two medians."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -9,14 +10,14 @@ Samples = NDArray[np.float64]
 
 _FEWEST_FOR_STABILITY = 10
 _STABLE_WITHIN = 0.005
-_BLOCKS = 5  # the range of five independent medians holds the true one 94 times in 100
+_BLOCKS = 5  # the range of five independent medians contains the true median 94% of the time
 _DRIFT = 0.005  # clocks and temperature move a median by this much between benchmarks
-# The least change, in seconds, that each clock repeats from one benchmark to the next.
+# By how many seconds each clock's median can differ between two identical benchmarks.
 _REPEATABILITY = {"busy": 32e-9, "elapsed": 1e-6, "wall": 2e-7}
 
 
 class Speedup(NamedTuple):
-    """The baseline's time over ours. Single runs have no interval."""
+    """The baseline's time divided by the new time. Single runs have no interval."""
 
     ratio: float
     low: float | None = None
@@ -34,7 +35,7 @@ class Estimate(NamedTuple):
 
 
 def noise(samples: Samples) -> float | None:
-    """The interquartile range as a share of the median."""
+    """Return the interquartile range as a share of the median."""
     if len(samples) < 3:
         return None
     low, median, high = np.percentile(samples, [25, 50, 75])
@@ -42,19 +43,19 @@ def noise(samples: Samples) -> float | None:
 
 
 def is_stable(samples: Samples, clock: str) -> bool:
-    """Whether the median's 95% interval is narrow, and the run's two halves agree on it."""
+    """Whether the median's 95% interval is narrow, and both halves of the samples agree."""
     count = len(samples)
     if count < _FEWEST_FOR_STABILITY:
         return False
-    ordered, reach = np.sort(samples), int(np.sqrt(count))
+    ordered, margin = np.sort(samples), int(np.sqrt(count))
     tolerance = max(_STABLE_WITHIN * ordered[count // 2], _REPEATABILITY[clock] / 2)
-    spread = (ordered[count // 2 + reach] - ordered[count // 2 - reach]) / 2
+    spread = (ordered[count // 2 + margin] - ordered[count // 2 - margin]) / 2
     drift = abs(np.median(samples[: count // 2]) - np.median(samples[count // 2 :])) / 2
     return bool(max(spread, drift) <= tolerance)
 
 
 def estimate(samples: Samples, clock: str) -> Estimate:
-    """Neighbouring runs share their luck, so the interval comes from the medians of consecutive blocks."""
+    """Return the median and its interval. Consecutive runs are correlated, so it compares blocks of runs."""
     median = float(np.median(samples))
     if len(samples) < _BLOCKS:
         return Estimate(median)
@@ -63,10 +64,16 @@ def estimate(samples: Samples, clock: str) -> Estimate:
     return Estimate(median, max(min(medians) - margin, median / 100), max(medians) + margin)
 
 
-def speedup(baseline: Estimate, ours: Estimate) -> Speedup | None:
-    if not baseline.median or not ours.median:
+def speedups(old: Mapping[str, Estimate], new: Mapping[str, Estimate]) -> dict[str, Speedup]:
+    """Compare elapsed and busy time. Use wall time if either side has no elapsed time."""
+    shared = old.keys() & new.keys()
+    clocks = [clock for clock in ("elapsed" if "elapsed" in shared else "wall", "busy") if clock in shared]
+    return {clock: change for clock in clocks if (change := speedup(old[clock], new[clock]))}
+
+
+def speedup(old: Estimate, new: Estimate) -> Speedup | None:
+    if not old.median or not new.median:
         return None
-    ratio = baseline.median / ours.median
-    if baseline.low and baseline.high and ours.low and ours.high:
-        return Speedup(ratio, baseline.low / ours.high, baseline.high / ours.low)
-    return Speedup(ratio)
+    if old.low and old.high and new.low and new.high:
+        return Speedup(old.median / new.median, old.low / new.high, old.high / new.low)
+    return Speedup(old.median / new.median)

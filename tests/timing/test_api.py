@@ -3,6 +3,7 @@ import math
 import pickle
 import time
 import weakref
+from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
@@ -64,7 +65,7 @@ def test_a_whole_number_param_stays_whole_beside_rows_without_it():
 def test_a_baseline_that_is_ambiguous_is_refused():
     for n in 1, 2:
         benchmark(list, name="old", params={"n": n}, runs=3)
-    with pytest.raises(ValueError, match="no one result"):
+    with pytest.raises(ValueError, match="no single result"):
         benchmark(pytest.fail, baseline="old")
 
 
@@ -82,6 +83,19 @@ def test_results_keep_nothing_of_the_users_and_can_be_pickled():
     assert not any(reference() is not None for reference in made)
 
 
+def test_around_repeats_is_open_during_every_call_but_the_first():
+    events = []
+
+    @contextmanager
+    def around():
+        events.append("open")
+        yield
+        events.append("close")
+
+    benchmark(lambda: events.append("call"), runs=3, around_repeats=around())
+    assert events == ["call", "open", "call", "call", "close"]
+
+
 def generator():
     yield
 
@@ -93,6 +107,7 @@ def generator():
         (lambda: benchmark(generator), TypeError, "must do its work when called"),
         (lambda: benchmark(list, setup="x = 1"), TypeError, "setup must be a function"),
         (lambda: benchmark(list, runs=3.5), ValueError, "whole number"),
+        (lambda: benchmark(list, around_repeats=list), TypeError, "must be a context manager"),
         (lambda: benchmark(list, budget=0), ValueError, "above zero"),
         (lambda: benchmark(list, bytes=math.nan), ValueError, "above zero and finite"),
         (lambda: benchmark(list, params=[1]), TypeError, "must be a dict"),

@@ -12,7 +12,7 @@ def imports(module_kernel):
 
 @pytest.mark.no_gpu
 @pytest.mark.parametrize("flags", ["", "--bench -n 3", "--profile"])
-def test_without_a_gpu_the_time_is_the_wall_clocks_and_says_so_once(kernel, flags):
+def test_without_a_gpu_the_time_is_wall_time_and_says_so_once(kernel, flags):
     reply = kernel.run(f"%%cudatime {flags} -v t\ntime.sleep(0.02)\n6 * 7")
     assert reply.value == "42"
     assert kernel.get("(t.busy, t.elapsed, t.wall >= 0.02)") == (None, None, True)
@@ -73,6 +73,23 @@ def test_bench_shows_the_output_of_the_first_run_only(kernel):
     assert (after.stdout, after.stderr) == ("back\n", "WARNING:root:too\n")
 
 
+def test_bench_frees_each_value_before_the_next_run_and_returns_the_last(kernel):
+    kernel.run("""
+        import weakref
+        class Value:
+            def __repr__(self):
+                return f"value {self.number}"
+        alive, counts = weakref.WeakSet(), []
+        def make():
+            counts.append(len(alive))
+            alive.add(value := Value())
+            value.number = len(counts)
+            return value
+    """)
+    assert kernel.run("%cudatime --bench -n 4 make()").value == "value 4"
+    assert kernel.get("counts") == [0, 0, 0, 0]
+
+
 def test_bench_silences_c_code_too():
     child = run_python("""
         import ctypes, os, gpu_magics as gm
@@ -85,7 +102,7 @@ def test_bench_silences_c_code_too():
     assert (child.stdout.count("from C"), child.stderr.count("complaint")) == (2, 2)
 
 
-def test_bench_stops_at_its_budget_and_says_that_the_time_had_not_settled(kernel):
+def test_bench_stops_at_its_budget_and_says_that_the_time_was_not_stable(kernel):
     kernel.run("%config GpuMagics.bench_budget = 0.05")
     reply = kernel.run("%cudatime --bench -v b time.sleep(0.06)")
     kernel.run("%config GpuMagics.bench_budget = 2")

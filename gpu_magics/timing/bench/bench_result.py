@@ -1,4 +1,4 @@
-"""The result of a benchmark, and how it looks."""
+"""The result of a benchmark."""
 
 from __future__ import annotations
 
@@ -6,10 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from gpu_magics.display.blocks import Block, Headline, Note
 from gpu_magics.display.units import counted, duration
 from gpu_magics.timing import uncertainty
-from gpu_magics.timing.result import Result
+from gpu_magics.timing.bench.repeater import Repeater, without_warm_up
+from gpu_magics.timing.result import Options, Result
 from gpu_magics.timing.uncertainty import Estimate, Samples
 
 if TYPE_CHECKING:
@@ -20,20 +23,32 @@ if TYPE_CHECKING:
 class Benchmark(Result):
     """Medians per run, in seconds: `busy` from the trace, and `elapsed`, `host` and `wall` without it.
 
-    `first_run` is the wall time of the first call, which is in no median. `runs` counts every call.
-    `bandwidth`, `flop_rate` and `speedup` are there when they were asked for; `speedups` has the intervals.
+    `first_run` is the wall time of the first call, which no median includes. `runs` counts every call.
+    `bandwidth`, `flop_rate` and `speedup` are set if you asked for them; `speedups` has the intervals.
     """
 
     first_run: float | None = None
     runs: int = 0
     _samples: dict[str, Samples] = field(default_factory=dict)
-    _unsettled: list[str] = field(default_factory=list)  # the clocks that the time budget cut short
+    _unsettled: list[str] = field(default_factory=list)  # the clocks that were not stable in time
+
+    def _fill_from_runs(self, options: Options, runs: Repeater) -> None:
+        self.first_run, self.runs, self._unsettled = runs.first_run, runs.count, runs.unstable
+        clocks = {clock: [getattr(lap, clock) for lap in runs.laps] for clock in ("elapsed", "host", "wall")}
+        for clock, times in {"busy": runs.busy, **clocks}.items():
+            if times and None not in times:
+                self._samples[clock] = without_warm_up(times)
+        median = {clock: float(np.median(samples)) for clock, samples in self._samples.items()}
+        self.busy = median.get("busy")
+        lap = runs.laps[-1]._replace(
+            host=median["host"], wall=median.get("wall"), elapsed=median.get("elapsed")
+        )
+        self._fill(options, lap, runs.warnings, sorted(runs.devices), runs.slow_launches)
 
     @property
     def noise(self) -> float | None:
-        """The interquartile range over the median: of busy time, or failing that of elapsed or wall time."""
-        clock = self._rate_clock() or "host"
-        return uncertainty.noise(self._samples[clock])
+        """The interquartile range divided by the median, on the same clock as `bandwidth`."""
+        return uncertainty.noise(self._samples[self._rate_clock() or "host"])
 
     @property
     def samples(self) -> pd.DataFrame:
@@ -58,10 +73,10 @@ class Benchmark(Result):
         answer = ", ".join(self._times(*clocks, digits=4 if self.busy else 3))
         yield Headline(f"{self._title()}{answer} per run", f"(noise {', '.join(noises)})" if noises else "")
         measured = sum(len(self._samples.get(clock, ())) for clock in ("busy", "host"))
-        unsettled = " and ".join(self._unsettled)
+        unstable = " and ".join(self._unsettled)
         yield Note(
             f"Ran {counted(self.runs, 'time')}, {measured:,} of them measured. "
             f"The first run, left out, took {duration(self.first_run)}."
-            + (unsettled and f" The time budget ended before the {unsettled} time had settled.")
+            + (unstable and f" The time budget ended before the {unstable} time was stable.")
         )
-        yield from self._remarks()
+        yield from self._note_blocks()

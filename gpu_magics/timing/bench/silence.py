@@ -1,4 +1,4 @@
-"""Keeps the repeats of a benchmark from printing a thousand times."""
+"""Hides the output of a benchmark's repeated runs."""
 
 import ctypes
 import logging
@@ -8,16 +8,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 
-_DESCRIPTORS = (1, 2)
-
 
 @contextmanager
 def silence() -> Iterator[None]:
-    """Python's streams and logging, and the C library's streams, which a kernel's printf goes to."""
+    """Silence Python's streams, logging, and the C streams that a kernel's printf writes to."""
     with ExitStack() as stack:
         sink = stack.enter_context(Path(os.devnull).open("w", encoding="utf-8", errors="replace"))
         _flush()
-        for descriptor in _DESCRIPTORS:
+        for descriptor in 1, 2:
             original = os.dup(descriptor)
             stack.callback(os.close, original)
             stack.callback(os.dup2, original, descriptor)
@@ -26,7 +24,7 @@ def silence() -> Iterator[None]:
         stack.enter_context(redirect_stdout(sink))
         stack.enter_context(redirect_stderr(sink))
         stack.callback(logging.disable, logging.root.manager.disable)
-        logging.disable()  # its handlers hold on to the streams that they were made with
+        logging.disable()  # its handlers still write to the original streams
         yield
 
 

@@ -1,4 +1,4 @@
-"""One run, timed by CUDA events across every stream of every device in use."""
+"""Times one run with CUDA events."""
 
 import inspect
 from collections.abc import Callable, Iterator
@@ -10,7 +10,7 @@ from gpu_magics.cuda.cupti.attachment import stays_loaded
 from gpu_magics.display.blocks import Block, Headline, Note
 from gpu_magics.errors import BadType, Unavailable
 from gpu_magics.timing.measure.stopwatch import Stopwatch
-from gpu_magics.timing.request import Amount, Baseline, Params, Request
+from gpu_magics.timing.options import Amount, Baseline, Params, check_options
 from gpu_magics.timing.result import Result
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -20,7 +20,7 @@ class Timing(Result):
     """The times of one run, in seconds.
 
     `elapsed` is between two CUDA events, idle gaps included; `host` is until Python had queued everything;
-    `wall` is until all of it had finished. One that could not be taken is None, and `notes` says why.
+    `wall` is until all of it had finished. One that could not be measured is None, and `notes` says why.
     """
 
     def _blocks(self) -> Iterator[Block]:
@@ -30,7 +30,7 @@ class Timing(Result):
             return
         others = ", ".join(times[1:]) if self.elapsed is not None else ""
         yield Headline(self._title() + times[0], others and f"({others})")
-        yield from self._remarks()
+        yield from self._note_blocks()
 
 
 class measure_time:
@@ -39,7 +39,7 @@ class measure_time:
         with measure_time() as t: ...
         @measure_time("step")
 
-    Work that was queued earlier is waited for first, and not charged. With a `name`, the time is printed at
+    Work that was queued earlier is waited for first, and not counted. With a `name`, the time is printed at
     the end (unless `quiet`) and kept for `timings()`; a decorated function's name is the default. `params`,
     `baseline`, `bytes` and `flops` are as in `benchmark`. Gives a `Timing`, which is filled in at the end.
     """
@@ -56,39 +56,37 @@ class measure_time:
     ) -> None:
         if callable(name):
             raise BadType("as a decorator, measure_time needs its parentheses: @measure_time()")
-        self._request = Request(name, params, baseline, bytes, flops)
+        self._options = check_options(name, params, baseline, bytes, flops)
         self._quiet = quiet
-        self._timing: Timing | None = None
+        self._running = False
 
     def __enter__(self) -> Timing:
-        if self._timing is not None:
+        if self._running:
             raise Unavailable("this measure_time is already running; make another")
-        timing, self._stopwatch = Timing(self._request.name, self._request.params), Stopwatch()
-        self._stopwatch.settle()
-        self._timing = timing
+        self._timing, self._stopwatch = Timing(self._options.name, self._options.params), Stopwatch()
+        self._stopwatch.prepare()
+        self._running = True
         self._stopwatch.start()
-        return timing
+        return self._timing
 
     def __exit__(self, error_type: type[BaseException] | None, *exception: object) -> None:
-        timing, self._timing = self._timing, None
+        self._running = False
         try:
-            if error_type is not None or timing is None:
+            if error_type is not None:
                 return
-            timing._take(self._stopwatch.stop())
+            lap = self._stopwatch.stop()
         finally:
             self._stopwatch.close()
-        if stays_loaded():
-            timing._warn_of_slow_launches()
-        self._request.complete(timing)
-        if timing.name and not self._quiet:
-            print(timing)
+        self._timing._fill(self._options, lap, slow_launches=stays_loaded())
+        if self._timing.name and not self._quiet:
+            print(self._timing)
 
     def __call__(self, function: Function) -> Function:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise BadType("a generator does its work after the call; time the loop over it instead")
         timer = copy(self)
-        timer._request = copy(self._request)
-        timer._request.name = self._request.name or getattr(function, "__qualname__", repr(function))
+        name = self._options.name or getattr(function, "__qualname__", repr(function))
+        timer._options = self._options._replace(name=name)
 
         @wraps(function)
         def timed(*args: Any, **kwargs: Any) -> Any:

@@ -1,23 +1,22 @@
-"""The three clocks of one run: elapsed on the GPU, host, and wall."""
+"""Measures the elapsed, host and wall time of a run."""
 
 from time import perf_counter
 from typing import NamedTuple
 
-from gpu_magics import libraries
 from gpu_magics.cuda import presence
 from gpu_magics.cuda.cupti.trace import own_work
 from gpu_magics.cuda.driver.contexts import Context, contexts_in_use
 from gpu_magics.cuda.driver.events import EventPair
 from gpu_magics.cuda.error import CudaError
-from gpu_magics.sync import gate
-from gpu_magics.timing.capture_shortcut import capture_test
+from gpu_magics.sync.capture import is_capturing
+from gpu_magics.sync.wait import wait_for_gpu
 
 CAPTURING = "A CUDA graph is being captured, so the GPU cannot be waited for or timed."
 STARTED_CUDA = (
     "This run started CUDA on a device, so its wall time includes start-up. Run it again for GPU time."
 )
-NO_CUDA = "Nothing in this process has used the GPU, so this is the wall clock's time."
-_REHEARSALS = 3  # an event's first use, and cold code, cost microseconds that would be counted
+NO_CUDA = "Nothing in this process has used the GPU, so this is wall time."
+_WARM_UPS = 3  # the first uses of an event and of our code are slow, which would add to the time
 
 
 class Lap(NamedTuple):
@@ -29,7 +28,7 @@ class Lap(NamedTuple):
 
 
 class Stopwatch:
-    """Times any number of laps. It never raises for the GPU's sake: a lap says what went wrong."""
+    """Times any number of laps. A CUDA error is returned in the lap, and never raised."""
 
     def __init__(self) -> None:
         self.contexts: list[Context] = []
@@ -39,37 +38,34 @@ class Stopwatch:
 
     @property
     def blocked(self) -> bool:
-        """Whether `settle` met a graph capture or a lost context, so that the GPU must be left alone."""
+        """Whether `prepare` found a graph capture or a CUDA error, so that we must not use the GPU."""
         return bool(self._reason or self._error)
 
     def close(self) -> None:
         while self._pairs:
             self._pairs.pop().close()
 
-    def settle(self) -> None:
-        """Wait for earlier work, so that the next lap is not charged with it."""
+    def prepare(self) -> None:
+        """Wait for earlier work, so that the next lap does not include it."""
         self._reason, self._error = "", None
         try:
             with own_work():
                 contexts = contexts_in_use()
-                if not gate.wait_for(contexts):
+                if not wait_for_gpu(contexts):
                     self._reason = CAPTURING
                     return
-                if _wait_for_dispatch():
-                    gate.wait_for(contexts)
-                self._capturing = capture_test(contexts)
                 if contexts != self.contexts or len(self._pairs) != len(contexts):
                     self.close()
                     self.contexts, self._pairs = contexts, [EventPair(context) for context in contexts]
-                    for _ in range(_REHEARSALS):
+                    for _ in range(_WARM_UPS):
                         self.start()
-                        self._capturing()
-                        self._stop_and_wait()
+                        is_capturing(contexts)
+                        self._stop_events(contexts)
         except CudaError as error:
             self._error = error
 
     def start(self) -> None:
-        """Follows `settle`."""
+        """Start a lap. Call `prepare` first."""
         pairs = [] if self.blocked else self._pairs
         self._began = perf_counter()
         for pair in pairs:
@@ -85,35 +81,25 @@ class Stopwatch:
             return Lap(host, error=error.with_traceback(None))
 
     def _finish(self, host: float) -> Lap:
-        if self._capturing():
+        if not wait_for_gpu(self.contexts, wait=self._stop_events):
             return Lap(host, reason=CAPTURING)
-        finished = self._stop_and_wait()
-        with own_work():
-            if _wait_for_dispatch():
-                finished = self._stop_and_wait()
-            if (contexts := contexts_in_use()) != self.contexts:
-                if not gate.wait_for(contexts):
-                    return Lap(host, reason=CAPTURING)
-                if not set(contexts) <= set(self.contexts):
-                    return Lap(host, perf_counter() - self._began, reason=STARTED_CUDA)
-            gate.wait_for(contexts)  # at once; it brings out what the kernels printed
-        wall = finished - self._began
+        with own_work():  # this wait covers any new context, and flushes what the kernels printed
+            if not wait_for_gpu(contexts := contexts_in_use()):
+                return Lap(host, reason=CAPTURING)
+        if not set(contexts) <= set(self.contexts):
+            return Lap(host, perf_counter() - self._began, reason=STARTED_CUDA)
+        wall = self._finished - self._began
         if self._pairs:
             return Lap(host, wall, max(pair.seconds() for pair in self._pairs))
         if reason := presence.why_no_gpu():
-            return Lap(host, wall, reason=f"{reason} This is the wall clock's time.")
+            return Lap(host, wall, reason=f"{reason} This is wall time.")
         if reason := presence.why_no_cuda("Waiting for the GPU and timing it"):
             return Lap(host, reason=reason)
         return Lap(host, wall, reason=NO_CUDA)
 
-    def _stop_and_wait(self) -> float:
+    def _stop_events(self, contexts: object) -> None:
         for pair in self._pairs:
             pair.stop()
         for pair in self._pairs:
             pair.wait()
-        return perf_counter()
-
-
-def _wait_for_dispatch() -> bool:
-    """Whether a library still had work of its own queued, as JAX may."""
-    return sum(bool(library.wait_for_dispatch()) for library in libraries.imported()) > 0
+        self._finished = perf_counter()

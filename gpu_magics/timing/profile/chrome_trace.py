@@ -1,4 +1,4 @@
-"""A profile in Chrome's trace format, for Perfetto: a process for each GPU, a track for each stream."""
+"""Writes a profile in Chrome's trace format, with a process for each GPU and a track for each stream."""
 
 import json
 import os
@@ -10,9 +10,8 @@ import numpy as np
 from gpu_magics.cuda.cupti.records import KERNEL
 from gpu_magics.cuda.kernel_names import readable
 from gpu_magics.errors import BadType, BadValue
-from gpu_magics.timing.profile.attribution import Attributed
+from gpu_magics.timing.profile.by_line import ProfiledRun, short_origin
 from gpu_magics.timing.profile.profile_tables import KINDS
-from gpu_magics.timing.profile.verdict import origin
 
 _ROWS_AT_ONCE = 50_000
 _HOST = 1  # the process id; the GPUs follow
@@ -31,7 +30,7 @@ def writable_path(path: str | os.PathLike[str]) -> Path:
     return file
 
 
-def write(run: Attributed, file: Path) -> None:
+def write(run: ProfiledRun, file: Path) -> None:
     events = _events(run)
     with file.open("w", encoding="utf-8") as output:
         output.write(f'{{"displayTimeUnit":"ns","traceEvents":[\n{next(events)}')
@@ -39,8 +38,8 @@ def write(run: Attributed, file: Path) -> None:
         output.write("\n]}\n")
 
 
-def _events(run: Attributed) -> Iterator[str]:
-    """Written by hand, because json.dumps takes five times as long over a million events."""
+def _events(run: ProfiledRun) -> Iterator[str]:
+    """Yield each event as JSON. Calling json.dumps for each would take five times as long."""
     yield _label("process", _HOST, 0, "Host")
     threads = {thread: track for track, thread in enumerate(np.unique(run.waits["thread"]).tolist(), 1)}
     for track in threads.values():
@@ -54,7 +53,9 @@ def _events(run: Attributed) -> Iterator[str]:
         for stream in np.unique(run.work["stream"][run.work["device"] == device]).tolist():
             yield _label("thread", _HOST + 1 + device, stream, f"stream {stream}")
     names = [json.dumps(readable(name)) for name in run.names]
-    lines = [json.dumps(f"{origin(place)}:{place.line} {place.source.strip()[:80]}") for place in run.places]
+    lines = [
+        json.dumps(f"{short_origin(place)}:{place.line} {place.source.strip()[:80]}") for place in run.places
+    ]
     fields = ("kind", "name", "device", "stream", "start", "end", "bytes", "grid", "block")
     for first in range(0, len(run.work), _ROWS_AT_ONCE):
         rows = slice(first, first + _ROWS_AT_ONCE)

@@ -6,18 +6,18 @@ _REGISTER_UNIT = 256  # a warp's registers come in multiples of this
 
 
 def occupancy(gpu: Hardware, threads: int, registers: int, shared: int) -> float:
-    """For a block of `threads`, with `registers` a thread and `shared` bytes a block."""
-    warps = _units(threads, gpu.warp_size)
+    """`threads` and `shared` bytes are per block, and `registers` is per thread."""
+    warps = _divide_up(threads, gpu.warp_size)
     limits = [gpu.blocks_per_sm, gpu.threads_per_sm // gpu.warp_size // warps]
     if registers:
-        partitions = 2 if gpu.capability == (6, 0) else 4  # a warp's registers all lie in one
-        per_warp = _units(registers * gpu.warp_size, _REGISTER_UNIT) * _REGISTER_UNIT
+        partitions = 2 if gpu.capability == (6, 0) else 4  # all registers of a warp are in one partition
+        per_warp = _divide_up(registers * gpu.warp_size, _REGISTER_UNIT) * _REGISTER_UNIT
         limits.append(gpu.registers_per_sm // partitions // per_warp * partitions // warps)
     if per_block := shared + gpu.reserved_shared_per_block:
         unit = 128 if gpu.capability >= (8, 0) else 256
-        limits.append(gpu.shared_per_sm // (_units(per_block, unit) * unit))
+        limits.append(gpu.shared_per_sm // (_divide_up(per_block, unit) * unit))
     return min(limits) * warps * gpu.warp_size / gpu.threads_per_sm
 
 
-def _units(amount: int, unit: int) -> int:
+def _divide_up(amount: int, unit: int) -> int:
     return -(-amount // unit)

@@ -1,27 +1,38 @@
-"""The result of a profile, and how it looks."""
+"""The result of a profile."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from gpu_magics.display.blocks import Block, Folded, Headline, Note
+from gpu_magics.display.line_table import LineRow, line_table
 from gpu_magics.display.table import Column, Table
 from gpu_magics.display.units import counted, duration, percent, size
 from gpu_magics.errors import Unavailable
 from gpu_magics.host.notebook import Place
+from gpu_magics.timing import spans
+from gpu_magics.timing.measure.stopwatch import Lap
 from gpu_magics.timing.profile import chrome_trace, profile_tables
-from gpu_magics.timing.profile.attribution import Attributed
+from gpu_magics.timing.profile.by_line import ProfiledRun, short_origin
 from gpu_magics.timing.profile.timeline import timeline
-from gpu_magics.timing.profile.verdict import Verdict, origin
-from gpu_magics.timing.result import Result
+from gpu_magics.timing.profile.verdict import Verdict, find_verdict
+from gpu_magics.timing.result import Options, Result
 
-_MOST_LINES, _MOST_KERNELS = 60, 20
-_LONGEST_SOURCE = 110
+_MOST_KERNELS = 20
+_MOST_OVERHEAD = 0.05  # as a share of the run
+_FORMATS: dict[str, Callable[[Any], str]] = {
+    "busy": duration,
+    "launches": "{:,}".format,
+    "syncs": "{:,}".format,
+    "copied": size,
+    "host": duration,
+}
 
 
 @dataclass(repr=False, eq=False)
@@ -36,7 +47,7 @@ class Profile(Result):
     lines: pd.DataFrame = field(default_factory=pd.DataFrame)
     kernels: pd.DataFrame = field(default_factory=pd.DataFrame)
     verdict: Verdict | None = None
-    _run: Attributed | None = None
+    _run: ProfiledRun | None = None
 
     @cached_property
     def _events(self) -> pd.DataFrame:
@@ -56,6 +67,37 @@ class Profile(Result):
         chrome_trace.write(self._run, file)
         return file
 
+    def _fill_from_run(
+        self,
+        options: Options,
+        lap: Lap,
+        run: ProfiledRun,
+        warnings: list[str],
+        file: Path | None,
+        *,
+        traced: bool,
+        complete: bool,
+    ) -> None:
+        self._run = run
+        self.lines = profile_tables.lines_frame(run, traced=traced)
+        self.kernels = profile_tables.kernels_frame(run)
+        if traced:
+            self.busy, length = spans.covered(run.work), lap.elapsed or lap.wall or lap.host
+            if run.overhead > _MOST_OVERHEAD * length:
+                taken = duration(run.overhead)
+                warnings = [
+                    *warnings,
+                    f"Other magics took {taken} of this run; profile it alone for a verdict.",
+                ]
+            elif complete:
+                self.verdict = find_verdict(run, length)
+        self._fill(options, lap, warnings, np.unique(run.work["device"]).tolist())
+        if file and traced:
+            try:
+                self._notes.append(Note(f"Saved `{self.save(file)}`; open it at ui.perfetto.dev."))
+            except (OSError, ValueError) as error:
+                self._warn(f"The trace was not saved: {error}")
+
     def _blocks(self) -> Iterator[Block]:
         if self._run is None:
             yield Note(f"{self._title()}not profiled: the block has not run to its end.")
@@ -66,9 +108,8 @@ class Profile(Result):
             yield Note(", ".join([*times, *self._totals()]) + ".")
         else:
             yield Headline(self._title() + ", ".join(times))
-        yield from self._remarks()
-        by_host = not self.busy or (self.verdict and self.verdict.kind not in ("GPU-bound", "copy-bound"))
-        yield from _line_blocks(self.lines, traced=self.busy is not None, shade="host" if by_host else "busy")
+        yield from self._note_blocks()
+        yield from self._line_table()
         if len(self._run.work):
             yield timeline(self._run)
         if len(self.kernels):
@@ -84,35 +125,21 @@ class Profile(Result):
         totals = [counted(launches, "launch", "launches"), counted(syncs, "sync")]
         return [*totals, f"{size(copied)} copied"] if copied else totals
 
-
-def _line_blocks(lines: pd.DataFrame, *, traced: bool, shade: str) -> Iterator[Block]:
-    if not len(lines):
-        return
-    cost = lines[["busy", "host"] if traced else ["host"]].max(axis="columns").astype(float)
-    kept = cost.nlargest(_MOST_LINES).index.sort_values()
-    shaded = lines[shade]
-    formats: dict[str, Any] = {
-        "busy": duration,
-        "launches": "{:,}".format,
-        "syncs": "{:,}".format,
-        "copied": size,
-    }
-    formats = {name: show for name, show in formats.items() if traced and lines[name].any()} | {
-        "host": duration
-    }
-    rows, heat, file = [], [], lines["file"].iloc[0]
-    for row, weight in zip(lines.loc[kept].to_dict("records"), shaded[kept], strict=True):
-        if row["file"] != file and (file := row["file"]):
-            cell = None if pd.isna(row["cell"]) else row["cell"]
-            rows.append([*[""] * (len(formats) + 1), f"# {origin(Place(file, 0, cell, ''))}"])
-            heat.append(0.0)
-        figures = [show(row[name]) if row[name] else "" for name, show in formats.items()]
-        rows.append([*figures, str(row["line"] or ""), _clipped(row["source"].expandtabs(4))])
-        heat.append(float(weight / (shaded.max() or 1)))
-    columns = [Column(name, "number") for name in (*formats, "line")]
-    yield Table([*columns, Column("source", "code")], rows, heat)
-    if len(kept) < len(lines):
-        yield Note(f"These are the {len(kept)} costliest of {len(lines):,} lines; `.lines` has them all.")
+    def _line_table(self) -> Iterator[Block]:
+        titles = [title for title in _FORMATS if title == "host" or self.lines[title].any()]
+        by_host = not self.busy or (self.verdict and self.verdict.kind not in ("GPU-bound", "copy-bound"))
+        rows = [
+            LineRow(
+                short_origin(Place(row["file"], 0, row["cell"], "")),
+                row["line"],
+                row["source"],
+                {title: _FORMATS[title](row[title]) for title in titles if row[title]},
+                heat=row["host" if by_host else "busy"],
+                importance=max(row["host"], row["busy"] or 0),
+            )
+            for row in self.lines.to_dict("records")  # it turns <NA> into None
+        ]
+        return line_table(titles, rows)
 
 
 def _kernel_table(kernels: pd.DataFrame) -> Table:
@@ -127,7 +154,7 @@ def _kernel_table(kernels: pd.DataFrame) -> Table:
             str(kernel["registers"]),
             size(kernel["shared"]),
             percent(kernel["occupancy"]),
-            kernel["name"],  # last, where a long one pushes no figure out of sight
+            kernel["name"],  # last, so that a long name hides no figure
         ]
         for kernel in kernels.head(_MOST_KERNELS).to_dict("records")
     ]
@@ -138,7 +165,3 @@ def _shape(sizes: tuple[int, ...]) -> str:
     while len(sizes) > 1 and sizes[-1] == 1:
         sizes = sizes[:-1]
     return "×".join(map(str, sizes))
-
-
-def _clipped(source: str) -> str:
-    return source if len(source) <= _LONGEST_SOURCE else f"{source[: _LONGEST_SOURCE - 1]}…"

@@ -1,15 +1,14 @@
-"""A profile's three tables."""
+"""Builds a profile's DataFrames."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gpu_magics.cuda.cupti.records import COPY, FILL, KERNEL
-from gpu_magics.cuda.hardware import Hardware
+from gpu_magics.cuda.hardware import hardware
 from gpu_magics.cuda.kernel_names import demangled, readable
-from gpu_magics.timing.profile.attribution import Attributed, is_stacked_magic
+from gpu_magics.timing.profile.by_line import ProfiledRun, is_stacked_magic
 from gpu_magics.timing.profile.occupancy import occupancy
 
 KINDS = {KERNEL: "kernel", COPY: "copy", FILL: "memset"}
@@ -19,8 +18,8 @@ _KERNEL_COLUMNS = (
 )
 
 
-def lines_frame(run: Attributed, *, traced: bool) -> pd.DataFrame:
-    """In the order of the source, the profiled cell first."""
+def lines_frame(run: ProfiledRun, *, traced: bool) -> pd.DataFrame:
+    """Make a row for each line, in source order and with the profiled cell first."""
     places, lines = run.places, run.lines
     has_work = (lines["busy"] > 0) | (lines["syncs"] > 0)
     files = {file: rank for rank, file in enumerate(dict.fromkeys(place.file for place in places[1:]))}
@@ -47,11 +46,11 @@ def lines_frame(run: Attributed, *, traced: bool) -> pd.DataFrame:
     )
 
 
-def kernels_frame(run: Attributed, hardware: Callable[[int], Hardware]) -> pd.DataFrame:
-    """A row for each kernel, the costliest first. Of its launch `shapes`, the costliest is given."""
+def kernels_frame(run: ProfiledRun) -> pd.DataFrame:
+    """Make a row for each kernel, the costliest first, with its costliest launch shape."""
     work = run.work
     kernels = np.flatnonzero(work["kind"] == KERNEL)
-    shapes = np.zeros(len(kernels), "i8")
+    shapes = np.zeros(len(kernels), "i8")  # a number for each combination of name and shape
     for column in work["name"], *work["grid"].T, *work["block"].T, work["shared"]:
         values = column[kernels]
         if len(values) and values.min() != values.max():
@@ -62,25 +61,25 @@ def kernels_frame(run: Attributed, hardware: Callable[[int], Hardware]) -> pd.Da
     names = work["name"][examples]
     rows = []
     for name in np.unique(names):
-        own = np.flatnonzero(names == name)
-        launch = work[examples[own[np.argmax(totals[own])]]]
-        count, total = int(calls[own].sum()), float(totals[own].sum())
+        variants = np.flatnonzero(names == name)
+        launch = work[examples[variants[np.argmax(totals[variants])]]]
+        count, total = int(calls[variants].sum()), float(totals[variants].sum())
         grid, block = tuple(launch["grid"].tolist()), tuple(launch["block"].tolist())
         registers, shared = int(launch["registers"]), int(launch["shared"])
         filled = occupancy(hardware(int(launch["device"])), int(np.prod(block)), registers, shared)
         mangled = run.names[name]
-        figures = (count, total, total / count, grid, block, registers, shared, filled, len(own))
+        figures = (count, total, total / count, grid, block, registers, shared, filled, len(variants))
         rows.append((readable(mangled), *figures, demangled(mangled)))
     return pd.DataFrame(sorted(rows, key=lambda row: -row[2]), columns=_KERNEL_COLUMNS)
 
 
-def events_frame(run: Attributed) -> pd.DataFrame:
-    """A row for each kernel, copy and memset. `start` is in seconds from the start of the block."""
+def events_frame(run: ProfiledRun) -> pd.DataFrame:
+    """Make a row for each kernel, copy and memset. `start` is in seconds from the start of the block."""
     work = run.work
     return pd.DataFrame(
         {
-            "kind": _labels([KINDS.get(kind, "kernel") for kind in range(KERNEL + 1)], work["kind"]),
-            "name": _labels([readable(name) for name in run.names], work["name"]),
+            "kind": _categorical([KINDS.get(kind, "kernel") for kind in range(KERNEL + 1)], work["kind"]),
+            "name": _categorical([readable(name) for name in run.names], work["name"]),
             "start": (work["start"] - run.began) / 1e9,
             "duration": (work["end"] - work["start"]) / 1e9,
             "device": work["device"].astype("i4"),
@@ -93,5 +92,5 @@ def events_frame(run: Attributed) -> pd.DataFrame:
     )
 
 
-def _labels(labels: list[str], indexes: Any) -> Any:
+def _categorical(labels: list[str], indexes: Any) -> Any:
     return pd.Categorical(labels).take(indexes.astype("i4")).remove_unused_categories()

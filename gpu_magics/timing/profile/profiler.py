@@ -1,4 +1,4 @@
-"""One run under the trace, with the time at which each line began."""
+"""Runs a block once, while tracing the GPU and logging which scope is running."""
 
 import os
 import time
@@ -10,22 +10,17 @@ from gpu_magics.cuda import presence
 from gpu_magics.cuda.cupti import binding
 from gpu_magics.cuda.cupti.records import CALL, WORK, Records
 from gpu_magics.cuda.cupti.trace import Trace
-from gpu_magics.cuda.hardware import hardware
-from gpu_magics.display.blocks import Note
-from gpu_magics.display.units import duration
 from gpu_magics.errors import Unavailable
-from gpu_magics.scopes.lines import follow_lines
-from gpu_magics.timing import spans
+from gpu_magics.scopes.follow import follow_scopes
+from gpu_magics.scopes.scope_log import MOST_MOVES, Moves, ScopeLog
 from gpu_magics.timing.measure.stopwatch import NO_CUDA, Lap, Stopwatch
-from gpu_magics.timing.profile import chrome_trace, profile_tables
-from gpu_magics.timing.profile.attribution import attribute
-from gpu_magics.timing.profile.line_log import MOST_MOVES, LineLog
+from gpu_magics.timing.options import Amount, Baseline, Params, check_options
+from gpu_magics.timing.profile.by_line import attribute_to_lines, running_magic_calls
+from gpu_magics.timing.profile.chrome_trace import writable_path
 from gpu_magics.timing.profile.profile_result import Profile as Profile
-from gpu_magics.timing.profile.verdict import judge
-from gpu_magics.timing.request import Amount, Baseline, Params, Request
+from gpu_magics.timing.trace_records import read_records
 
-_NOTICEABLE = 0.05  # of the run's length
-_NOTHING = Records(np.empty(0, WORK), np.empty(0, CALL), [])
+_NO_RECORDS = Records(np.empty(0, WORK), np.empty(0, CALL), [])
 
 
 class profile:
@@ -33,7 +28,7 @@ class profile:
 
         with profile() as p: ...
 
-    It waits for the GPU before and after the block, and never inside it. Where there can be no trace, the
+    It waits for the GPU before and after the block, and never inside it. If tracing is not possible, the
     block still runs and is timed. `save` is a path for a Chrome trace; the other arguments are as in
     `benchmark`. Gives a `Profile`, which is filled in at the end.
     """
@@ -48,27 +43,31 @@ class profile:
         flops: Amount = None,
         save: str | os.PathLike[str] | None = None,
     ) -> None:
-        self._request = Request(name, params, baseline, bytes, flops)
-        self._file = None if save is None else chrome_trace.writable_path(save)
+        self._options = check_options(name, params, baseline, bytes, flops)
+        self._file = None if save is None else writable_path(save)
 
     def __enter__(self) -> Profile:
-        self._result = Profile(self._request.name, self._request.params)
+        self._result = Profile(self._options.name, self._options.params)
         self._trace: Trace | None = None
+        self._warnings: list[str] = []
+        self._magic_calls = running_magic_calls()
         with ExitStack() as stack:
             self._stopwatch = stack.enter_context(closing(Stopwatch()))
-            self._stopwatch.settle()
+            self._stopwatch.prepare()
             try:
                 if not self._stopwatch.blocked:
                     self._trace = stack.enter_context(Trace())
             except Unavailable as refusal:
                 if not presence.why_no_cuda("Tracing"):  # otherwise the lap gives the reason
-                    self._warn(f"Not profiled on the GPU. {refusal}")
-            self._stopwatch.settle()  # the first calls after attaching are slow
+                    self._warnings.append(f"Not profiled on the GPU. {refusal}")
+            self._stopwatch.prepare()  # again, because the first calls in a trace are slow
             self._now = self._trace.now if self._trace else time.perf_counter_ns
-            self._log = LineLog(self._now)
-            stack.enter_context(follow_lines(self._log.on_move))
+            self._log = ScopeLog(self._now)
+            running = stack.enter_context(follow_scopes("line", self._log.on_move))
             self._stack = stack.pop_all()
-        self._log.begin()
+        self._log.clear()  # the profile starts now
+        if running:
+            self._log.on_move(running)
         self._stopwatch.start()
         return self._result
 
@@ -77,54 +76,36 @@ class profile:
             if error_type is not None:
                 return
             ended, lap = self._now(), self._stopwatch.stop()
-        self._fill(lap, ended)
-        if self._file and self._result.busy is not None:
-            self._save(self._file)
+        self._finish(lap, ended)
 
-    def _fill(self, lap: Lap, ended: int) -> None:
-        result = self._result
-        result._take(lap)
+    def _finish(self, lap: Lap, ended: int) -> None:
         trace = None if lap.wall is None else self._trace  # work that we could not wait for has no times
-        records, gap = self._drain(trace, None if lap.reason == NO_CUDA else ended)
-        own_spans = trace.own_spans if trace else []
-        moves = self._log.moves(ended)
-        run = result._run = attribute(
-            records or _NOTHING, moves, own_spans, binding.functions() if trace else {}
-        )
-        result.lines = profile_tables.lines_frame(run, traced=records is not None)
-        result.kernels = profile_tables.kernels_frame(run, hardware)
+        records, why_incomplete, traced = _NO_RECORDS, "", False
+        if trace:
+            records, why_incomplete = read_records(trace, None if lap.reason == NO_CUDA else ended)
+            traced = bool(len(records.work)) or not why_incomplete
+            if not traced:
+                records = _NO_RECORDS
+                self._warnings.append(f"Not profiled on the GPU. {why_incomplete}")
+            elif why_incomplete:
+                self._warnings.append(f"{why_incomplete} These figures leave work out.")
         if self._log.full:
-            self._warn(f"Lines were followed for the first {MOST_MOVES:,} steps; later work has no line.")
-        if records is not None:
-            result.busy = spans.covered(run.work)
-            span = lap.elapsed or lap.wall or lap.host
-            if run.overhead > _NOTICEABLE * span:
-                taken = duration(run.overhead)
-                self._warn(f"Other magics took {taken} of this run; profile it alone for a verdict.")
-            elif not gap:
-                result.verdict = judge(run, span)
-        self._request.complete(result, np.unique(run.work["device"]).tolist())
-
-    def _drain(self, trace: Trace | None, waited_after: int | None) -> tuple[Records | None, bool]:
-        """The records, unless there are none to trust, and whether they have a gap."""
-        if trace is None:
-            return None, False
-        records = spans.finished(trace.drain())
-        gap = spans.why_incomplete(records, trace.full, waited_after=waited_after)
-        if gap and not len(records.work):
-            self._warn(f"Not profiled on the GPU. {gap}")
-            return None, True
-        if gap:
-            self._warn(f"{gap} These figures leave work out.")
-        return records, bool(gap)
-
-    def _save(self, file: os.PathLike[str]) -> None:
-        try:
-            self._result._notes.append(
-                Note(f"Saved `{self._result.save(file)}`; open it at ui.perfetto.dev.")
+            self._warnings.append(
+                f"Only the first {MOST_MOVES:,} lines were followed; later work has no line."
             )
-        except (OSError, ValueError) as error:
-            self._warn(f"The trace was not saved: {error}")
+        own_spans, functions = (trace.own_spans, binding.functions()) if trace else ([], {})
+        run = attribute_to_lines(records, self._moves(ended), own_spans, functions)
+        self._result._fill_from_run(
+            self._options, lap, run, self._warnings, self._file, traced=traced, complete=not why_incomplete
+        )
 
-    def _warn(self, words: str) -> None:
-        self._result._notes.append(Note(words, "warning"))
+    def _moves(self, ended: int) -> Moves:
+        """Return the moves up to the end of the block, without those to the line that called our magic.
+
+        A cell goes back to that line when it awaits. The time of the await belongs to the cell's own line.
+        """
+        times, where, scopes = self._log.moves(until=ended)
+        skipped = [scope is not None and scope.name in self._magic_calls for scope in scopes]
+        kept = ~np.array(skipped)[where]
+        scopes = [None if skip else scope for scope, skip in zip(scopes, skipped, strict=True)]
+        return Moves(np.r_[times[kept], ended], np.r_[where[kept], np.int32(0)], scopes)

@@ -1,4 +1,4 @@
-"""What limited a profiled run, in one sentence, with the line to look at."""
+"""Says in one sentence what limited a profiled run, and on which line."""
 
 from typing import Literal, NamedTuple
 
@@ -8,17 +8,17 @@ from gpu_magics.cuda.cupti.records import COPY, KERNEL, WITHIN_DEVICE
 from gpu_magics.display.units import counted, duration, percent, size
 from gpu_magics.host.notebook import Place
 from gpu_magics.timing import spans
-from gpu_magics.timing.profile.attribution import Attributed
+from gpu_magics.timing.profile.by_line import ProfiledRun, short_origin
 from gpu_magics.timing.spans import Integers
 
 Kind = Literal["GPU-bound", "launch-bound", "copy-bound", "held up by syncs", "host-bound"]
 
 _MOSTLY_BUSY = 0.75
 _COPY_SHARE = 0.3
-_LARGE_COPY = 2**16  # bytes; a smaller one costs its latency, not its size
+_LARGE_COPY = 2**16  # bytes; the time of a smaller copy is mostly latency
 _SYNC_SHARE = 0.15
 _FEW_SYNCS = 3
-_LAUNCHES_PER_SYNC = 5  # any more often, and no queue can build up
+_LAUNCHES_PER_SYNC = 5  # with fewer, no queue of work can build up
 _MANY = 10
 _LAUNCH_GAP = 200_000  # nanoseconds; in a longer gap the host was doing more than launching
 
@@ -40,8 +40,8 @@ class Verdict(NamedTuple):
         return f"{self.title} {self.reason}"
 
 
-def judge(run: Attributed, span: float) -> Verdict:
-    """`span` is the run's length in seconds."""
+def find_verdict(run: ProfiledRun, length: float) -> Verdict:
+    """Return the first verdict that fits a run of `length` seconds."""
     work, lines = run.work, run.lines
 
     def worst(costs: Integers) -> tuple[int, Place, str]:
@@ -49,33 +49,32 @@ def judge(run: Attributed, span: float) -> Verdict:
         return index, run.places[index], _where(run.places, index)
 
     busy = spans.covered(work)
-    idle = max(span - busy, 0)
-    was_idle = f"the GPU was idle {percent(min(idle / span, 1))} of the time"
+    idle = max(length - busy, 0)
+    was_idle = f"the GPU was idle {percent(min(idle / length, 1))} of the time"
     transfers = (work["kind"] == COPY) & ~np.isin(work["direction"], WITHIN_DEVICE)
     transfers &= work["bytes"] >= _LARGE_COPY
     computing = spans.covered(work, ~transfers)
-    copying = busy - computing  # what no kernel hid
-    if copying > max(computing, _COPY_SHARE * span):
+    copying = busy - computing  # copies that no kernel overlapped
+    if copying > max(computing, _COPY_SHARE * length):
         moved = np.bincount(run.work_places[transfers], work["bytes"][transfers], len(lines))
         index, place, where = worst(moved)
-        reason = (
-            f"copies took {percent(min(copying / span, 1))} of the time; {where} moved {size(moved[index])}."
-        )
+        share = percent(min(copying / length, 1))
+        reason = f"copies took {share} of the time; {where} moved {size(moved[index])}."
         return Verdict("copy-bound", place, reason)
 
-    if busy >= _MOSTLY_BUSY * span:
+    if busy >= _MOSTLY_BUSY * length:
         index, place, where = worst(lines["busy"])
         share = percent(lines["busy"][index] / busy)
-        reason = f"the GPU was busy {percent(min(busy / span, 1))} of the time, {share} of that on {where}."
+        reason = f"the GPU was busy {percent(min(busy / length, 1))} of the time, {share} of that on {where}."
         return Verdict("GPU-bound", place, reason)
 
     starts, ends = spans.merged(work["start"], work["end"])
-    # Another process's turns leave long gaps on the GPU, so the pace at which the host launched counts too.
-    launching = max(_short(starts[1:] - ends[:-1]), _short(np.diff(np.sort(run.issued))) - busy)
+    # Another process can cause long gaps on the GPU, so also use the gaps between the host's launches.
+    launching = max(_sum_short(starts[1:] - ends[:-1]), _sum_short(np.diff(np.sort(run.queued))) - busy)
     idle_between_launches = launching > idle / 2
     syncs, launches = int(lines["syncs"].sum()), int(lines["launches"].sum())
-    # Without the syncs, the host's waiting and the GPU's idling could have overlapped.
-    lost_to_syncs = syncs >= _FEW_SYNCS and min(spans.covered(run.waits), idle) >= _SYNC_SHARE * span
+    # Without the syncs, the host could have worked while the GPU did.
+    lost_to_syncs = syncs >= _FEW_SYNCS and min(spans.covered(run.waits), idle) >= _SYNC_SHARE * length
     never_queued = syncs >= max(_MANY, launches / _LAUNCHES_PER_SYNC) and idle_between_launches
     if lost_to_syncs or never_queued:
         index, place, where = worst(lines["waited"] * lines["syncs"])
@@ -95,16 +94,12 @@ def judge(run: Attributed, span: float) -> Verdict:
     return Verdict("host-bound", place, f"{was_idle if len(work) else 'nothing ran on the GPU'}; {spent}.")
 
 
-def _short(gaps: Integers) -> float:
+def _sum_short(gaps: Integers) -> float:
     return float(gaps[gaps < _LAUNCH_GAP].sum() / 1e9)
 
 
 def _where(places: list[Place], index: int) -> str:
     if not index:
         return "code outside your lines"
-    place = places[index]
-    return f"line {place.line}" + ("" if origin(place) == origin(places[1]) else f" of {origin(place)}")
-
-
-def origin(place: Place) -> str:
-    return f"In[{place.cell}]" if place.cell is not None else place.file.replace("\\", "/").rpartition("/")[2]
+    line, origin = places[index].line, short_origin(places[index])
+    return f"line {line}" if origin == short_origin(places[1]) else f"line {line} of {origin}"

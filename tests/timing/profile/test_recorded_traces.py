@@ -7,6 +7,7 @@ import lzma
 import re
 from functools import cache
 from itertools import pairwise
+from unittest import mock
 from xml.etree import ElementTree
 
 import numpy as np
@@ -16,14 +17,15 @@ from gpu_magics import Profile
 from gpu_magics.cuda.cupti import records
 from gpu_magics.cuda.hardware import Hardware
 from gpu_magics.host.notebook import Place
-from gpu_magics.timing import spans
-from gpu_magics.timing.profile import profile_tables
-from gpu_magics.timing.profile.attribution import attribute
-from gpu_magics.timing.profile.line_log import Moves
+from gpu_magics.scopes.scope import Scope
+from gpu_magics.scopes.scope_log import Moves
+from gpu_magics.timing.measure.stopwatch import Lap
+from gpu_magics.timing.options import check_options
+from gpu_magics.timing.profile import by_line, profile_tables
 from gpu_magics.timing.profile.occupancy import occupancy
 from gpu_magics.timing.profile.timeline import timeline
-from gpu_magics.timing.profile.verdict import judge
-from tests.timing.record import FILE
+from gpu_magics.timing.profile.verdict import find_verdict
+from tests.timing.profile.record import FILE
 
 
 @cache
@@ -48,22 +50,18 @@ def replay(scenario):
     traced = records.Records(
         records.joined(work, records.WORK), records.joined(calls, records.CALL), decoder.names
     )
-    moves = Moves(
-        np.array(saved["times"]), np.array(saved["where"]), [Place(*each) for each in saved["places"]]
-    )
+    places = [Place(*each) for each in saved["places"]]
+    scopes = [None, *(Scope("line", (place.file, place.line), None) for place in places[1:])]
+    moves = Moves(np.array(saved["times"]), np.array(saved["where"]), scopes)
     functions = {int(key): name for key, name in saved["functions"].items()}
-    run = attribute(traced, moves, saved["own_spans"], functions)
-    host, wall, elapsed = saved["lap"]
-    return Profile(
-        busy=spans.covered(run.work),
-        elapsed=elapsed,
-        host=host,
-        wall=wall,
-        _run=run,
-        lines=profile_tables.lines_frame(run, traced=True),
-        kernels=profile_tables.kernels_frame(run, gpu),
-        verdict=judge(run, elapsed),
-    )
+    result, options = Profile(), check_options("", None, None, None, None)
+    with (
+        mock.patch.object(by_line, "_places", return_value=places),
+        mock.patch.object(profile_tables, "hardware", gpu),
+    ):
+        run = by_line.attribute_to_lines(traced, moves, saved["own_spans"], functions)
+        result._fill_from_run(options, Lap(*saved["lap"]), run, [], None, traced=True, complete=True)
+    return result
 
 
 def by_source(scenario, column):
@@ -95,7 +93,7 @@ def test_tiny_launches_are_launch_bound_even_when_another_process_takes_turns_on
     durations = work["end"] - work["start"]
     work["start"] = work["start"] // turn * turn + np.cumsum(durations) - durations
     work["end"] = work["start"] + durations
-    assert judge(result._run._replace(work=work), result.elapsed).kind == "launch-bound"
+    assert find_verdict(result._run._replace(work=work), result.elapsed).kind == "launch-bound"
 
 
 @pytest.mark.parametrize("scenario", ["training", "item_in_a_loop", "slow_host"])
@@ -144,7 +142,7 @@ def test_occupancy_meets_each_limit_of_an_sm(threads, registers, shared, blocks)
 
 def test_the_timeline_has_a_lane_for_each_stream_and_no_script():
     result = replay("two_streams")
-    texts = [element.text for element in ElementTree.fromstring(timeline(result._run).content).iter()]
+    texts = [element.text for element in ElementTree.fromstring(timeline(result._run).svg).iter()]
     lanes = [text for text in texts if text and text.startswith("stream")]
     assert lanes == [f"stream {stream}" for stream in sorted(set(result.events.stream))]
     assert len(lanes) == 2

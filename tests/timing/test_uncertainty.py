@@ -1,25 +1,10 @@
 import numpy as np
 import pytest
 
-from gpu_magics.cuda.cupti.records import WORK
-from gpu_magics.timing import spans, uncertainty
+from gpu_magics.timing import uncertainty
 from gpu_magics.timing.bench.bench_result import Benchmark
-from gpu_magics.timing.request import Request
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_covered_time_agrees_with_counting_nanoseconds(seed):
-    random = np.random.default_rng(seed)
-    rows = np.zeros(random.integers(0, 40), WORK)
-    rows["start"] = 1_800_000_000 * 10**9 + np.sort(random.integers(0, 500, len(rows)))
-    rows["end"] = rows["start"] + random.integers(0, 60, len(rows))
-    groups = random.integers(0, 4, len(rows))
-
-    def counted(chosen):
-        return len({time for row in chosen for time in range(row["start"], row["end"])}) / 1e9
-
-    assert spans.covered(rows) == counted(rows)
-    assert spans.covered_by_group(rows, groups, 5).tolist() == [counted(rows[groups == n]) for n in range(5)]
+from gpu_magics.timing.measure.stopwatch import Lap
+from gpu_magics.timing.options import check_options
 
 
 def noisy(random, median, count=200, spread=0.05):
@@ -61,5 +46,5 @@ def test_a_speed_up_in_words(new, words):
         return Benchmark(busy=time, elapsed=time, _samples=samples)
 
     result = steady(new)
-    Request("", None, steady(2e-3), None, None).complete(result)
+    result._fill(check_options("", None, steady(2e-3), None, None), Lap(new, new, new))
     assert words in repr(result)

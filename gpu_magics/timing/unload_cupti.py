@@ -1,4 +1,4 @@
-"""Finishes a detachment that could not wait for the GPU, as after an interrupt."""
+"""Unloads CUPTI later, if the GPU was still busy when a trace ended, as after an interrupt."""
 
 from contextlib import closing, suppress
 
@@ -9,22 +9,22 @@ from gpu_magics.cuda.driver.contexts import Context, contexts_in_use
 from gpu_magics.cuda.driver.events import EventPair
 from gpu_magics.cuda.error import CudaError
 from gpu_magics.errors import Unavailable
-from gpu_magics.sync import gate
+from gpu_magics.sync.capture import is_capturing
 
-_PATIENCE = 0.01  # seconds
+_WAIT_SECONDS = 0.01
 
 
-def release_cupti_if_idle() -> None:
+def unload_cupti_if_idle() -> None:
     if not (attachment.lingers() and waits.has_context_events()):
         return
     with suppress(CudaError, Unavailable):
         contexts = contexts_in_use()
-        if not gate.capturing(contexts) and all(map(_is_idle, contexts)):
-            with Trace():  # it makes way for other profilers, and closes properly
+        if not is_capturing(contexts) and all(map(_is_idle, contexts)):
+            with Trace():  # closing it unloads CUPTI; it refuses to open if another profiler is running
                 pass
 
 
 def _is_idle(context: Context) -> bool:
     with closing(EventPair(context)) as pair:
         pair.stop()
-        return pair.stops_within(_PATIENCE)
+        return pair.stops_within(_WAIT_SECONDS)

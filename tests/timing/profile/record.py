@@ -1,4 +1,4 @@
-"""Records the traces that the tests replay. On a GPU: python -m tests.timing.record [FOLDER]"""
+"""Records the traces that the tests replay. On a GPU: python -m tests.timing.profile.record [FOLDER]"""
 
 import base64
 import json
@@ -67,9 +67,9 @@ def assorted(half, x):
 
 
 def record(scenario, *arguments):
-    """Everything that crossed from the gateway into the logic."""
+    """Return everything that the profiler received from CUPTI and from the scope log."""
     buffers, sizes, names, inputs = [], {}, {}, []
-    decode, attribute = records.Decoder.decode, profiler.attribute
+    decode, attribute = records.Decoder.decode, profiler.attribute_to_lines
 
     def keep_buffer(decoder, buffer):
         buffers.append(base64.b64encode(buffer.tobytes()).decode())
@@ -82,20 +82,25 @@ def record(scenario, *arguments):
     with (
         mock.patch.object(records.Decoder, "decode", keep_buffer),
         mock.patch.object(attachment, "read_name", lambda at: names.setdefault(at, read_name(at))),
-        mock.patch.object(profiler, "attribute", lambda *given: inputs.extend(given) or attribute(*given)),
+        mock.patch.object(
+            profiler, "attribute_to_lines", lambda *given: inputs.extend(given) or attribute(*given)
+        ),
         profile() as result,
     ):
         scenario(*arguments)
     print(result, end="\n\n", flush=True)
     traced, moves, own_spans, _ = inputs
+    places = result._run.places
+    lines = [(place.file, place.line) for place in places]
+    scope_lines = [lines.index(scope.name) if scope else 0 for scope in moves.scopes]
     return {
         "buffers": buffers,
         "sizes": sizes,
         "names": names,
         "functions": {key: binding.function_name(key) for key in set(traced.calls["function"].tolist())},
         "times": moves.times.tolist(),
-        "where": moves.where.tolist(),
-        "places": [place._replace(file=Path(place.file).name) for place in moves.places],
+        "where": [scope_lines[scope] for scope in moves.where],
+        "places": [place._replace(file=Path(place.file).name) for place in places],
         "own_spans": own_spans,
         "lap": [result.host, result.wall, result.elapsed],
     }

@@ -1,0 +1,158 @@
+"""Repeats code: first without a trace, for elapsed time, and then with one, for busy time."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing
+from functools import partial
+from time import perf_counter
+
+import numpy as np
+
+from gpu_magics.cuda import presence
+from gpu_magics.cuda.cupti import trace as tracing
+from gpu_magics.cuda.cupti.attachment import stays_loaded
+from gpu_magics.cuda.driver.contexts import contexts_in_use
+from gpu_magics.cuda.driver.l2 import l2_flusher
+from gpu_magics.errors import Unavailable
+from gpu_magics.sync.capture import is_capturing
+from gpu_magics.timing import spans
+from gpu_magics.timing.bench.silence import silence
+from gpu_magics.timing.gpu_conditions import GpuConditions
+from gpu_magics.timing.measure.stopwatch import CAPTURING, STARTED_CUDA, Lap, Stopwatch
+from gpu_magics.timing.trace_records import queue_times, read_records
+from gpu_magics.timing.uncertainty import Samples, is_stable
+
+_BATCH_SECONDS = 0.03
+_FEWEST_BATCHES = 3
+
+
+class Repeater:
+    """Makes the runs of one benchmark, and holds their times."""
+
+    def __init__(
+        self, fn: Callable[[], object], setup: Callable[[], object] | None, runs: int | None
+    ) -> None:
+        self._fn, self._setup, self._runs = fn, setup, runs
+        self._flush: Callable[[], None] | None = None
+        self._stopwatch, self._conditions = Stopwatch(), GpuConditions()
+        self.count = 0
+        self.laps: list[Lap] = []  # of the untraced runs
+        self.busy: list[float] = []  # of the traced runs
+        self.devices: set[int] = set()
+        self.unstable: list[str] = []
+        self.warnings: list[str] = []
+        self.slow_launches = stays_loaded()  # ask now, because elapsed time is measured before our trace
+
+    def run(self, budget: float, flush_l2: bool, around_repeats: AbstractContextManager[object]) -> None:
+        if not presence.why_no_gpu():
+            presence.require_cuda("Benchmarking")  # without waiting, runs would only pile up on the GPU
+        if is_capturing():
+            raise Unavailable(CAPTURING)
+        last_run = self._runs or math.inf
+        with closing(self._stopwatch), ExitStack() as stack:
+            first = self._run_once()
+            self.first_run = first.host if first.wall is None else first.wall
+            on_gpu = first.elapsed is not None or first.reason == STARTED_CUDA
+            if flush_l2 and on_gpu:
+                self._flush = stack.enter_context(l2_flusher(contexts_in_use()))
+            stack.enter_context(around_repeats)
+            stack.enter_context(silence())
+            if on_gpu:
+                self._repeat("elapsed", self._untraced_batch, budget / 2, (last_run + 2) / 2)
+                self._repeat_traced(budget / 2, last_run)
+            if not on_gpu or self.count < (self._runs or 0):
+                self._repeat("elapsed" if on_gpu else "wall", self._untraced_batch, budget, last_run)
+        self.warnings += self._conditions.warnings(self.devices)
+
+    def _repeat_traced(self, budget: float, last_run: float) -> None:
+        if tracing.is_open():
+            self.warnings.append("An outer magic was tracing, which adds to the elapsed time.")
+        with ExitStack() as stack:
+            try:
+                trace = stack.enter_context(tracing.Trace())
+            except Unavailable as refusal:
+                self.warnings.append(f"Busy time is unknown. {refusal}")
+                return
+            try:
+                self._repeat("busy", partial(self._traced_batch, trace), budget, last_run)
+            except _MissingRecords as reason:
+                self.busy.clear()
+                self.warnings.append(f"Busy time is unknown. {reason}")
+
+    def _repeat(self, clock: str, batch: Callable[[float], Samples], budget: float, last_run: float) -> None:
+        """Call `batch`, which makes some runs and returns all samples so far, until there are enough."""
+        deadline = perf_counter() + budget
+        for batches in itertools.count(1):
+            samples = batch(last_run)
+            if self._runs is not None:
+                if self.count + 1 > last_run:
+                    return
+            elif batches >= _FEWEST_BATCHES and is_stable(samples, clock):
+                return
+            elif perf_counter() > deadline:
+                if not is_stable(samples, clock):
+                    self.unstable.append(clock)
+                return
+
+    def _untraced_batch(self, last_run: float) -> Samples:
+        self.laps += self._batch(last_run, lambda: None)
+        return without_warm_up([lap.elapsed or lap.wall or lap.host for lap in self.laps])
+
+    def _traced_batch(self, trace: tracing.Trace, last_run: float) -> Samples:
+        edges: list[int] = []
+        runs = len(self._batch(last_run, lambda: edges.append(trace.now())))
+        records, why_incomplete = read_records(trace, edges[-2], force=True)
+        if why_incomplete:
+            raise _MissingRecords(why_incomplete)
+        queued, _ = queue_times(records)
+        run = spans.span_index(edges, queued)
+        measured = (run >= 0) & (spans.span_index(trace.own_spans, queued) < 0)
+        work = records.work[measured]
+        self.devices.update(np.unique(work["device"]).tolist())
+        self.busy += spans.covered_by_group(work, run[measured], runs).tolist()
+        return without_warm_up(self.busy)
+
+    def _batch(self, last_run: float, mark: Callable[[], None]) -> list[Lap]:
+        deadline = perf_counter() + _BATCH_SECONDS
+        laps = [self._run_once(mark)]
+        while perf_counter() < deadline and self.count + 1 <= last_run:
+            laps.append(self._run_once(mark))
+        self._conditions.sample({context.device for context in self._stopwatch.contexts})
+        return laps
+
+    def _run_once(self, mark: Callable[[], None] = lambda: None) -> Lap:
+        """Time one run, and call `mark` before and after it."""
+        if self._setup:
+            self._setup()
+        if self._flush:
+            self._stopwatch.prepare()
+            with tracing.own_work():
+                self._flush()
+        self._stopwatch.prepare()
+        self.count += 1
+        mark()
+        self._stopwatch.start()
+        try:
+            value = self._fn()
+        except Exception as error:
+            if self.count > 1:
+                error.add_note(f"This was run {self.count:,} of a benchmark; the earlier runs worked.")
+            raise
+        lap = self._stopwatch.stop()
+        mark()
+        del value  # only now: freeing it must not be timed, and JAX can only wait for arrays that exist
+        if lap.error:
+            raise lap.error
+        if lap.reason == CAPTURING:
+            raise Unavailable("the code left a CUDA graph capture open, so it cannot be repeated")
+        return lap
+
+
+class _MissingRecords(Exception):
+    """The trace is incomplete, so its busy times would be too low."""
+
+
+def without_warm_up(times: Sequence[float]) -> Samples:
+    """Drop the first fifth of the times, during which caches fill and the GPU's clock speeds up."""
+    return np.array(times[len(times) // 5 :])
