@@ -20,7 +20,7 @@ SENTENCES = ("summary", "title", "qualifier")
 
 
 def figures(text):
-    return Counter(FIGURE.findall(text))
+    return Counter(FIGURE.findall(re.sub(r"ptr=0x\w+", "", text)))  # a loaded DeviceVec has a new address
 
 
 def visible_text(page):
