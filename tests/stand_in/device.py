@@ -34,6 +34,7 @@ class Stream:
     handle: int
     blocking: bool
     idle_at: int = 0
+    fault: int = 0  # the status that its queued work ends in
     capturing: bool = False
     capture_ruined: bool = False
 
@@ -65,7 +66,6 @@ class Device:
         self.allocations = {}  # sizes, by address
         self.work = []  # all that was ever queued
         self.fault = 0  # once a wait has found it, every call in the context fails with it
-        self._coming_fault = None  # the end of the kernel that faults, and its status
         self._machine = machine
 
     # Streams
@@ -81,15 +81,16 @@ class Device:
         return stream
 
     def ordered_with(self, stream):
-        """The streams whose earlier work must finish before new work on `stream` starts."""
+        """The streams whose earlier work must finish before new work on `stream` starts. None means all."""
+        if stream is None:
+            return list(self.streams.values())
         if stream.handle == LEGACY_STREAM:
             return [each for each in self.streams.values() if each.blocking]
         return [stream, self.streams[LEGACY_STREAM]] if stream.blocking else [stream]
 
     def idle_at(self, stream=None):
         """When new work on `stream` could start. Without one, when the whole device is idle."""
-        streams = self.ordered_with(stream) if stream else self.streams.values()
-        return max(time.time_ns(), *(each.idle_at for each in streams))
+        return max(time.time_ns(), *(each.idle_at for each in self.ordered_with(stream)))
 
     @property
     def busy(self):
@@ -102,9 +103,8 @@ class Device:
         self.forbid_capture(stream)
         start = self.idle_at(stream)
         stream.idle_at = end = start + round(seconds * 1e9)
-        if fault and not self._coming_fault:
-            self._coming_fault = end, fault
-        work = Work(kind, stream, start, end, correlation, bool(self._coming_fault), **details)
+        stream.fault = self.coming_fault(stream) or fault
+        work = Work(kind, stream, start, end, correlation, bool(self.coming_fault()), **details)
         self.work.append(work)
         self._machine.cupti.record_work(work)
 
@@ -114,19 +114,20 @@ class Device:
         self.require_healthy()
         self.forbid_capture(stream)
         sleep_until(self.idle_at(stream))
-        self.find_fault()
+        self.query(0, self.coming_fault(stream))
 
-    def query(self, moment):
-        """Fails with NOT_READY until `moment`."""
+    def coming_fault(self, stream=None):
+        return max(each.fault for each in self.ordered_with(stream))
+
+    def query(self, moment, fault):
+        """Fail with NOT_READY until `moment`, and then with `fault`, if there is one.
+
+        A fault shows only here. So it stays hidden until someone waits for the very stream that it is on.
+        """
         self.require_healthy()
         if time.time_ns() < moment:
             raise Failure(NOT_READY)
-        self.find_fault()
-
-    def find_fault(self):
-        """Only waits and queries call this, so a fault stays hidden for as long as it can on a real GPU."""
-        if self._coming_fault and self._coming_fault[0] <= time.time_ns():
-            self.fault = self._coming_fault[1]
+        self.fault = fault
         self.require_healthy()
 
     def require_healthy(self):
@@ -135,8 +136,7 @@ class Device:
 
     def forbid_capture(self, stream=None):
         """Fail, and ruin each capture that `stream` depends on. Without a stream, ruin them all."""
-        streams = self.ordered_with(stream) if stream else self.streams.values()
-        if capturing := [each for each in streams if each.capturing]:
+        if capturing := [each for each in self.ordered_with(stream) if each.capturing]:
             for each in capturing:
                 each.capture_ruined = True
             raise Failure(NOT_DURING_CAPTURE)

@@ -53,6 +53,7 @@ class Event:
     device: Device
     timed: bool
     moment: int | None = None  # when the GPU reaches it; None until it is recorded
+    fault: int = 0  # the status that the work before it ends in
 
 
 class Libcuda(Strict):
@@ -171,8 +172,8 @@ class Driver(Strict):
     @returns(0)
     def cuStreamQuery(self, handle):
         device = self._current()
-        device.forbid_capture(device.stream(handle))
-        device.query(device.idle_at(device.stream(handle)))
+        device.forbid_capture(stream := device.stream(handle))
+        device.query(device.idle_at(stream), device.coming_fault(stream))
 
     @returns(0)
     def cuStreamSynchronize(self, handle):
@@ -195,7 +196,10 @@ class Driver(Strict):
         if self.events[event].device is not device:
             raise Failure(INVALID_HANDLE)
         device.forbid_capture(stream)
-        self.events[event].moment = device.idle_at(stream)
+        self.events[event].moment, self.events[event].fault = (
+            device.idle_at(stream),
+            device.coming_fault(stream),
+        )
 
     @returns(0)
     def cuEventRecord(self, event, stream):
@@ -211,7 +215,7 @@ class Driver(Strict):
     def cuEventQuery(self, handle):
         event = self.events[handle]
         event.device.forbid_capture()
-        event.device.query(event.moment or 0)
+        event.device.query(event.moment or 0, event.fault)
 
     @returns(1)
     def cuEventElapsedTime(self, start, stop):
@@ -219,7 +223,7 @@ class Driver(Strict):
         for event in start, stop:
             if not (event.timed and event.moment):
                 raise Failure(INVALID_HANDLE)
-            event.device.query(event.moment)
+            event.device.query(event.moment, event.fault)
         return (stop.moment - start.moment) / 1e6
 
     # Memory

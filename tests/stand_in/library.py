@@ -77,6 +77,12 @@ class ArrayLibrary(Library):
         stream = self._stream or self._machine.devices[0].streams[LEGACY_STREAM]
         self._check(self._machine.runtime.cudaLaunchKernel(seconds, stream, **details))
 
+    def launch_all(self, kernels):
+        """Queue each `(seconds, details)`, as one operation does that has several kernels."""
+        with suppress(RuntimeError):  # the user's code meets a failure only when it reads a result
+            for seconds, details in kernels:
+                self.launch(seconds, **details)
+
     def dispatch(self, seconds=1e-4, **details):
         """Accept a kernel that another thread launches as late as it can: when someone waits for it."""
         self._undispatched.append((seconds, details))
@@ -107,7 +113,7 @@ class ArrayLibrary(Library):
 
     def release_caches(self, contexts):
         for device, pool in self.device_pools.items():
-            for address, size in list(pool.blocks.items()):
+            for address, size in reversed(list(pool.blocks.items())):
                 if pool.taken - size >= pool.in_use:
                     self._check(self._machine.runtime.cudaFree(address, device))
                     del pool.blocks[address]
@@ -133,12 +139,7 @@ class ArrayLibrary(Library):
         """It returns once the kernels are launched, so the caller must still wait for the GPU."""
         kernels, self._undispatched = self._undispatched, []
         if kernels:
-            worker = threading.Thread(target=self._launch_all, args=(kernels,))
+            worker = threading.Thread(target=self.launch_all, args=(kernels,))
             worker.start()
             worker.join()
         return bool(kernels)
-
-    def _launch_all(self, kernels):
-        with suppress(RuntimeError):  # the user's code meets a failure only when it reads a result
-            for seconds, details in kernels:
-                self.launch(seconds, **details)
