@@ -127,8 +127,8 @@ def reaches_an_array_library_outside_its_file(module, node):
 
 
 def runs_our_own_kernels(module):
-    """A module beside a .cu file of the same name uses CuPy as a tool, to launch those kernels."""
-    return (ROOT / f"{module.name.replace('.', '/')}.cu").exists()
+    """A module beside a .cu file uses CuPy as a tool, to launch those kernels."""
+    return any((ROOT / module.package.replace(".", "/")).glob("*.cu"))
 
 
 def folders_with(pattern, root):
