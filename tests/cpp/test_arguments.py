@@ -8,8 +8,8 @@ import pytest
 import gpu_magics as gm
 from gpu_magics.cpp.c_types import dtype_of
 from gpu_magics.cpp.elements import host_elements
-from gpu_magics.cuda.driver import calls, pointers
 from tests.cpp.building import Settings
+from tests.stand_in.driver_memory import HOST_MEMORY, Region
 
 
 @pytest.mark.parametrize(
@@ -88,11 +88,8 @@ def test_strides_are_bytes_and_one_for_each_axis():
         gm.from_pointer(4096, (2, 128), "float", strides=512)
 
 
-def test_pinned_memory_that_a_kernel_would_fault_on(monkeypatch):
-    monkeypatch.setattr(calls, "bindings_installed", lambda: True)
-    monkeypatch.setattr(calls, "started", lambda: True)
-    elsewhere = pointers.Region("pinned", 0, 1, 2**40, 2**40 + 16, mapped_elsewhere=True)
-    monkeypatch.setattr(pointers, "region_at", lambda address: elsewhere)
+def test_pinned_memory_that_a_kernel_would_fault_on(machine):
+    machine.driver.regions.append(Region(2**40, 16, HOST_MEMORY, device_offset=4096))
     with pytest.raises(ValueError, match="cudaHostGetDevicePointer"):
         gm.from_pointer(2**40, 4, "float")
 

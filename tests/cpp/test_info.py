@@ -1,48 +1,30 @@
 import pickle
-from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 
 from gpu_magics import device_info, info
-from gpu_magics.cuda import nvml
-from gpu_magics.cuda.driver import calls
+from tests.stand_in.nvml import card
 
-A100 = {
-    "CudaComputeCapability": (8, 0),
-    "NumGpuCores": 6912,
-    "MemoryBusWidth": 5120,
-    "MaxClockInfo": (0, 1410, 1215),
-}
+
+def a100(uuid="GPU-aaaa", **replies):
+    figures = {"CudaComputeCapability": (8, 0), "NumGpuCores": 6912, "MemoryBusWidth": 5120}
+    return card(uuid, Name="A100", MaxClockInfo={1: 1410, 2: 1215}.get, **figures, **replies)
 
 
 @pytest.fixture
-def machine(monkeypatch):
-    """Replaces NVML with these GPUs, whose handles are their answers."""
+def install(machine):
+    """Gives the machine these cards, and a driver for CUDA 12.6."""
 
-    def ask(gpu, what, *arguments):
-        answer = gpu and gpu.handle.get(what)
-        return answer[arguments[0]] if answer and arguments else answer
+    def replace_cards(*cards):
+        machine.has(*cards)
+        machine.driver.version, machine.nvml.driver_version = 12060, "560.35"
 
-    def install(*gpus):
-        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-        monkeypatch.setattr(calls, "started", lambda: False)
-        monkeypatch.setattr(info, "why_no_trace", lambda: None)
-        for name, function in {
-            "gpus": lambda: gpus,
-            "ask": ask,
-            "memory": lambda gpu: nvml.Memory(40 * 2**30, 0),
-            "why_unavailable": lambda: None,
-            "driver_version": lambda: "560.35",
-            "cuda_version": lambda: 12060,
-        }.items():
-            monkeypatch.setattr(nvml, name, function)
-
-    return install
+    return replace_cards
 
 
-def test_like_devices_share_a_column(machine):
-    machine(*(nvml.Gpu(index, f"GPU-{index}", "A100", A100) for index in range(2)))
+def test_like_devices_share_a_column(install):
+    install(a100("GPU-aaaa"), a100("GPU-bbbb"))
     found = pickle.loads(pickle.dumps(device_info()))
     figures = found.devices.iloc[1]
     assert figures[["device", "compute_capability", "sms", "cores"]].tolist() == [1, "8.0", 108, 6912]
@@ -56,37 +38,37 @@ def test_like_devices_share_a_column(machine):
         device_info(2)
 
 
-def test_what_is_not_known_is_not_zero(machine):
-    machine(nvml.Gpu(0, "GPU-0", "<new>", {"CudaComputeCapability": (99, 0), "MemoryBusWidth": 0}))
+def test_what_is_not_known_is_not_zero(install):
+    install(card(Name="<new>", CudaComputeCapability=(99, 0), MemoryBusWidth=0))
     found = device_info()
     assert found.devices[["sms", "cores", "clock", "bus_width", "peak_bandwidth"]].isna().all(axis=None)
     assert "does not report it" in repr(found)
     assert "<new>" not in found._repr_html_()
 
 
-def test_a_mig_instance_is_not_given_its_parents_size(machine):
-    instance = nvml.Gpu(0, "MIG-0", "A100 1g.5gb", {"Attributes": SimpleNamespace(multiprocessorCount=14)})
-    machine(nvml.Gpu(0, "GPU-0", "A100", A100, (instance,)))
+def test_a_mig_instance_is_not_given_its_parents_size(install):
+    instance = card("MIG-1111", Name="A100 1g.5gb", Attributes={"multiprocessorCount": 14})
+    install(a100(MigMode=[1, 1], instances=[instance]))
     figures = device_info().devices.iloc[0]
     assert (figures["name"], figures["sms"], figures["cores"]) == ("A100 1g.5gb", 14, 896)
     assert figures["peak_bandwidth"] is pd.NA
 
 
-def test_each_missing_extra_is_named_once_with_its_command(machine, monkeypatch):
-    machine(nvml.Gpu(0, "GPU-0", "A100", A100))
-    monkeypatch.setattr(calls, "bindings_installed", lambda: False)
+def test_each_missing_extra_is_named_once_with_its_command(install, machine, monkeypatch):
+    install(a100())
+    machine.uninstall_bindings()
     monkeypatch.setattr(info, "find_spec", lambda name: None)
     found = device_info()
     assert found.features.query("works")["feature"].tolist() == ["%gpumem"]
     assert [repr(found).count(f'pip install ".[{extra}]"') for extra in ("cu12", "dask")] == [1, 1]
 
 
-def test_cupy_without_its_compiler(machine, monkeypatch):
+def test_cupy_without_its_compiler(install, monkeypatch):
     def load(name):
         raise pathfinder.DynamicLibNotFoundError(name)
 
     pathfinder = pytest.importorskip("cuda.pathfinder")
-    machine(nvml.Gpu(0, "GPU-0", "A100", A100))
+    install(a100())
     monkeypatch.setattr(pathfinder, "load_nvidia_dynamic_lib", load)
     reasons = {each.feature: each.reason for each in device_info().support}
     assert reasons["DeviceVec"] is None

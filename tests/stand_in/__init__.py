@@ -16,7 +16,7 @@ a kernel's duration is exact, but elapsed and wall times have only a lower limit
     machine.py   what a test sets up and inspects
     plug.py      where the stand-in replaces the real libraries
     device.py    one GPU: streams, queued work, faults, captures and allocations
-    driver.py    cuda.bindings.driver and libcuda, which the product calls
+    driver.py    cuda.bindings.driver and libcuda, with the calls for memory in driver_memory.py
     runtime.py   the CUDA runtime, which the user's code calls
     cupti.py     libcupti, with the layouts of its records in records.py
     nvml.py      pynvml, and the cards that it lists

@@ -24,7 +24,7 @@ _STATUS_NAMES = {
 _KEYS = {
     name: (domain, number)
     for domain, library in ((DRIVER, Driver), (RUNTIME, Runtime))
-    for number, name in enumerate((name for name in vars(library) if name.startswith("cu")), 1)
+    for number, name in enumerate((name for name in dir(library) if name.startswith("cu")), 1)
 }
 _NAMES = {key: f"{name}{'_v3020' if key[0] == RUNTIME else ''}".encode() for name, key in _KEYS.items()}
 

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 
 INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONFIGURATION, NO_CONTEXT, NOT_READY = 1, 2, 9, 201, 600
-ILLEGAL_ADDRESS, DEVICE_ASSERT = 700, 710
+INVALID_HANDLE, ILLEGAL_ADDRESS, DEVICE_ASSERT = 400, 700, 710
 NOT_DURING_CAPTURE, CAPTURE_RUINED, CAPTURE_ELSEWHERE = 900, 901, 906
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
 CONTEXT_BYTES = 512 * 2**20
@@ -77,7 +77,7 @@ class Device:
 
     def stream(self, handle):
         if (stream := self.streams.get(int(handle) or LEGACY_STREAM)) is None:
-            raise Failure(400)  # an invalid handle
+            raise Failure(INVALID_HANDLE)
         return stream
 
     def ordered_with(self, stream):

@@ -2,15 +2,14 @@
 
 import itertools
 from dataclasses import dataclass
-from functools import wraps
 from types import SimpleNamespace
 
-from tests.stand_in.device import CAPTURE_ELSEWHERE, NO_CONTEXT, Device, Failure
-from tests.stand_in.strict import Strict
+from tests.stand_in.device import CAPTURE_ELSEWHERE, INVALID_HANDLE, NO_CONTEXT, Device, Failure
+from tests.stand_in.driver_memory import MemoryCalls
+from tests.stand_in.strict import NOT_INITIALIZED, Strict, returns
 
-NOT_INITIALIZED, INVALID_DEVICE, INVALID_HANDLE = 3, 101, 400
+INVALID_DEVICE = 101
 _DISABLE_TIMING = 2
-_MEMSET_SECONDS = 1e-3
 ATTRIBUTES = {
     "COMPUTE_CAPABILITY_MAJOR": 9,
     "COMPUTE_CAPABILITY_MINOR": 0,
@@ -29,25 +28,6 @@ ATTRIBUTES = {
 }
 
 
-def returns(count):
-    """Makes a method a driver call, which gives `count` values, or raises a Failure."""
-
-    def decorate(method):
-        @wraps(method)
-        def call(self, *arguments):
-            self.calls.add(method.__name__)
-            if not self._machine.devices and method.__name__ != "cuDriverGetVersion":
-                return NOT_INITIALIZED, *[None] * count
-            status, values = self._machine.cupti.traced(method.__name__, lambda: method(self, *arguments))
-            if status:
-                return status, *[None] * count
-            return (0, *values) if count > 1 else (0, values)[: count + 1]
-
-        return call
-
-    return decorate
-
-
 @dataclass
 class Event:
     device: Device
@@ -63,7 +43,7 @@ class Libcuda(Strict):
         return 0 if self._machine.devices else NOT_INITIALIZED
 
 
-class Driver(Strict):
+class Driver(MemoryCalls):
     CUcontext = CUstream = int
     CUevent_flags = SimpleNamespace(CU_EVENT_DISABLE_TIMING=_DISABLE_TIMING)
     CUdevice_attribute = SimpleNamespace(**{f"CU_DEVICE_ATTRIBUTE_{name}": name for name in ATTRIBUTES})
@@ -73,7 +53,7 @@ class Driver(Strict):
         self.version = 13000
         self.attributes = dict(ATTRIBUTES)
         self.calls = set()  # the names of the functions that were called
-        self.events, self.buffers = {}, {}  # those that the product has made and not yet freed
+        self.events = {}  # those that the product has created and not yet destroyed
         self._event_handles = itertools.count(1)
 
     def _device(self, number):
@@ -225,27 +205,3 @@ class Driver(Strict):
                 raise Failure(INVALID_HANDLE)
             event.device.query(event.moment, event.fault)
         return (stop.moment - start.moment) / 1e6
-
-    # Memory
-
-    @returns(2)
-    def cuMemGetInfo(self):
-        device = self._current()
-        device.require_healthy()
-        return device.card.total - device.used, device.card.total
-
-    @returns(1)
-    def cuMemAlloc(self, size):
-        self.buffers[address := self._current().allocate(size)] = self._current()
-        return address
-
-    @returns(0)
-    def cuMemFree(self, address):
-        self.buffers.pop(address).free(address)
-
-    @returns(0)
-    def cuMemsetD8Async(self, address, value, size, stream):
-        device, correlation = self._current(), self._machine.thread.correlation
-        if size > device.allocations.get(address, 0):
-            self._machine.refuse("the product wrote outside its buffer")
-        device.queue("memset", _MEMSET_SECONDS, device.stream(stream), correlation=correlation, bytes=size)

@@ -13,7 +13,14 @@ MIB, GIB = 2**20, 2**30
 US = os.getpid()
 RECORDING = json.loads(Path(__file__).with_name("nvml.json").read_text())
 # A card that has no reply to one of these says that it does not support it.
-_OPTIONAL = {"ClockInfo", "MaxClockInfo", "CudaComputeCapability", "NumGpuCores", "MemoryBusWidth"}
+_OPTIONAL = {
+    "ClockInfo",
+    "MaxClockInfo",
+    "CudaComputeCapability",
+    "NumGpuCores",
+    "MemoryBusWidth",
+    "Attributes",
+}
 
 
 def refusal(name):
