@@ -10,8 +10,8 @@ from itertools import pairwise
 import gpu_magics
 from benchmarks.harness import Row, median_seconds, needs_gpu, seconds
 from gpu_magics.display.units import duration, size
+from tests.memory.cluster.clusters import local_client
 from tests.support.kernel import Kernel
-from tests.widgets.monitor.clusters import local_client
 
 GiB = 2**30
 DAY = 86_400

@@ -40,4 +40,5 @@ from .timing.named_results import timings as timings
 from .timing.profile.profiler import Profile as Profile
 from .timing.profile.profiler import profile as profile
 from .widgets.monitor.monitor import MemoryMonitor as MemoryMonitor
+from .widgets.monitor.monitor import monitor_memory as monitor_memory
 from .widgets.viewer.viewer import view as view

@@ -1,1 +1,1 @@
-"""Units, tables, bars and pictures, each as HTML and as text."""
+"""Units, tables, bars and charts, each as HTML and as text."""

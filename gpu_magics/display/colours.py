@@ -1,4 +1,4 @@
-"""Colours that hold on light and dark pages and without colour vision (Okabe and Ito's palette)."""
+"""Colours that work on light and dark pages, and for colour-blind readers (Okabe and Ito's palette)."""
 
 BLUE = "#0072b2"
 SKY = "#56b4e9"

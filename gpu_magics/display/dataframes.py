@@ -1,4 +1,4 @@
-"""Plain rows as DataFrames, with pandas imported only now."""
+"""Builds a DataFrame from rows. pandas is imported only then, because it loads slowly."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 def frame(rows: Iterable[Sequence[object]], **dtypes: str) -> pd.DataFrame:
-    """A column for each keyword. In an "Int64" column, None becomes <NA> and never 0."""
+    """Make a column for each keyword. In an "Int64" column, None becomes <NA> and never 0."""
     import pandas as pd
 
     columns = list(zip(*rows, strict=True)) or [()] * len(dtypes)

@@ -56,7 +56,7 @@ class Table:
 
 
 def _one_line(cell: str) -> str:
-    """Control characters would break the columns, or steer the terminal."""
+    """Escape control characters, which would break the columns or change the terminal's state."""
     return cell if cell.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in cell)
 
 

@@ -1,4 +1,4 @@
-"""Figures as people read them. None is "unknown", never zero."""
+"""Formats figures for people. None is "unknown", never zero."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ _TIME_UNITS = (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9))
 
 
 def size(count: float | None, *, signed: bool = False) -> str:
-    """Bytes in binary units: '512 B', '1.50 GiB', '+20.0 MiB'."""
+    """Format bytes in binary units: '512 B', '1.50 GiB', '+20.0 MiB'."""
     if count is None:
         return UNKNOWN
     sign = "-" if count < 0 else "+" if signed and count > 0 else ""
@@ -19,7 +19,7 @@ def size(count: float | None, *, signed: bool = False) -> str:
 
 
 def duration(seconds: float | None, *, digits: int = 3) -> str:
-    """Seconds in the unit that suits them: '10.0 ms', '2.85 µs'."""
+    """Format seconds in a suitable unit: '10.0 ms', '2.85 µs'."""
     if seconds is None:
         return UNKNOWN
     if seconds == 0:
@@ -30,13 +30,13 @@ def duration(seconds: float | None, *, digits: int = 3) -> str:
 
 
 def figure(value: float, digits: int = 3) -> str:
-    """At least `digits` significant digits of a value from 1 up, with no exponent."""
+    """Format a value of 1 or more with at least `digits` significant digits, and no exponent."""
     whole_digits = len(str(int(abs(float(f"{value:.{digits}g}")))))
     return f"{value:,.{max(digits - whole_digits, 0)}f}"
 
 
 def percent(share: float | None) -> str:
-    """A share that is neither nothing nor all never reads 0% or 100%."""
+    """Format a share. Only exactly 0 gives 0%, and nothing below 1 gives 100%."""
     if share is None:
         return UNKNOWN
     if 0 < share < 0.005:
@@ -45,12 +45,12 @@ def percent(share: float | None) -> str:
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:
-    """'1 run', '20,000 launches'."""
+    """Format a count: '1 run', '20,000 launches'."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def listing(names: Sequence[str], most: int = 3) -> str:
-    """'`a`, `b` and 5 more'. A phrase, such as "the last exception", is not set as code."""
+    """List names: '`a`, `b` and 5 more'. A phrase, such as "the last exception", gets no backticks."""
     words = [name if name.startswith("the ") or "`" in name else f"`{name}`" for name in names[:most]]
     if len(names) > most:
         words.append(f"{len(names) - most:,} more")

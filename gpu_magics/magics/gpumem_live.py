@@ -1,17 +1,6 @@
 """`%gpumem --live` and `%gpumem --cluster`."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-from weakref import WeakValueDictionary
-
 from gpu_magics.magics.call import Call
-
-if TYPE_CHECKING:
-    from gpu_magics.widgets.monitor.monitor import MemoryMonitor
-
-# By the client's id and the device. Asking again for the same chart closes the earlier one.
-_monitors: WeakValueDictionary[tuple[int, int | None], MemoryMonitor] = WeakValueDictionary()
 
 
 def run(call: Call) -> object:
@@ -29,11 +18,7 @@ def run(call: Call) -> object:
         instead = f"--cluster {flags.cluster}" if flags.cluster else "--watch on"
         call.refuse(f"--live needs a notebook to draw in; in a terminal, use `%gpumem {instead}`")
 
-    from gpu_magics.widgets.monitor.monitor import MemoryMonitor
+    from gpu_magics.widgets.monitor.monitor import monitor_memory
 
     interval = call.session.settings.live_interval if flags.interval is None else flags.interval
-    monitor = MemoryMonitor(interval, client, device=flags.device)
-    if earlier := _monitors.get(key := (id(client), flags.device)):
-        earlier.close()
-    _monitors[key] = monitor
-    return call.finish(monitor)
+    return call.finish(monitor_memory(interval, client, device=flags.device))

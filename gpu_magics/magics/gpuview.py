@@ -1,4 +1,4 @@
-"""%gpuview"""
+"""The %gpuview magic."""
 
 from gpu_magics.magics.call import Call, Magic
 from gpu_magics.magics.flags import Flags
@@ -8,8 +8,8 @@ Show what is in an array: its shape, dtype, device and statistics, a histogram, 
 even one NaN shows, and a table that pages through the values.
 
 EXPR is an array of CuPy, PyTorch, JAX, Numba, cuDF or NumPy, a DeviceVec, anything with DLPack or
-the CUDA array interface, or a dict or dataclass of arrays. It is reduced on its device, and only
-the page in sight is copied.
+the CUDA array interface, or a dict or dataclass of arrays. Statistics are computed on its device,
+and only the visible page is copied.
 
 A view does not keep a named array alive. A temporary, such as x.T, is kept until the view closes
 or `%gpumem --release outputs`, and %gpumem lists it as hidden.

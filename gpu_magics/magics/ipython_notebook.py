@@ -1,4 +1,4 @@
-"""IPython's answers to what `notebook.Notebook` asks."""
+"""The `Notebook` interface, implemented for IPython."""
 
 import linecache
 from collections.abc import Callable, Mapping, Sequence
@@ -46,7 +46,7 @@ class IPythonNotebook(Notebook):
         kernel = getattr(self._shell, "kernel", None)
         if kernel is None:
             return "terminal"
-        # Only a front end with a person at it offers to answer input().
+        # Only an interactive front end allows input().
         return "page" if getattr(kernel, "_allow_stdin", True) else "batch"
 
     def show(self, bundle: MimeBundle) -> Callable[[MimeBundle], None]:

@@ -1,4 +1,4 @@
-"""What IPython keeps alive behind the user's back, and how to make it let go."""
+"""Finds and removes the references that IPython itself keeps: old outputs and the last exception."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -11,20 +11,20 @@ _MISSING = object()
 
 
 def assigned_variables(shell: Any) -> dict[str, object]:
-    """The user's variables. One that took the name of IPython's own, as `for _ in` does, is the user's."""
-    ipythons = shell.user_ns_hidden
+    """Return the user's variables. These include `_` if the user has assigned it, as `for _ in` does."""
+    set_by_ipython = shell.user_ns_hidden
     return {
         name: value
         for name, value in list(shell.user_ns.items())
         if type(name) is str
-        and ipythons.get(name, _MISSING) is not value
+        and set_by_ipython.get(name, _MISSING) is not value
         and not (name in _UNDERSCORES and getattr(shell.displayhook, name) is value)
     }
 
 
 def roots(shell: Any) -> list[HiddenRoot]:
     found = [HiddenRoot(f"Out[{number}]", value, "output") for number, value in _history(shell).items()]
-    # `_7` is Out[7] by another name, and matters only where that has gone.
+    # `_7` is the same object as Out[7], so it is listed only if Out[7] was deleted.
     in_history = {id(root.value) for root in found}
     for name, value in shell.user_ns_hidden.items():
         if _is_output_name(name) and name not in _UNDERSCORES and id(value) not in in_history:

@@ -1,6 +1,6 @@
-// What our widgets' pages share.
+// Helpers for both widgets.
 
-/** An element. Strings among the children stay text; `props` that are functions listen to that event. */
+/** Makes an element. A string child stays text, and a function in `props` is an event listener. */
 export function el(tag, props = {}, ...children) {
   const node = document.createElement(tag);
   for (const [name, value] of Object.entries(props)) {
@@ -11,7 +11,7 @@ export function el(tag, props = {}, ...children) {
   return node;
 }
 
-/** Bytes as display/units.py writes them. */
+/** Formats bytes as display/units.py does. */
 export function size(bytes) {
   if (!Number.isFinite(bytes)) return "unknown";
   const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
@@ -21,13 +21,13 @@ export function size(bytes) {
   return `${bytes.toFixed(digits).replace(/^1(?=\d{3})/, "1,")} ${units[step]}`;
 }
 
-/** A style that hides the output with the widget's static form, for as long as it is on the page. */
+/** Makes a style element that hides the widget's static form while the live widget is on the page. */
 export function hideStaticForm(model) {
   const form = `.${model.get("_static_id")}`;
   return el("style", {}, `${form}, .jp-OutputArea-child:has(${form}) { display: none }`);
 }
 
-/** False where the kernel that made the widget is gone, as after a restart. */
+/** Returns false if the widget's kernel is gone, as after a restart. */
 export function send(model, message) {
   try {
     model.send(message);

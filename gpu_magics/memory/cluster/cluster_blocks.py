@@ -13,14 +13,14 @@ from gpu_magics.memory.cluster.merge import SharedDevice
 from gpu_magics.memory.live.samples import Absent, figures_of, notes_of
 from gpu_magics.memory.report import report_blocks
 
-_MOST_NAMED = 4  # workers in one cell
+_MOST_NAMED = 4  # more workers than this are only counted
 _MOST_ENTRIES = 200
 _COLUMNS = (
     *map(Column, ("host", "device", "workers")),
     *(Column(title, "number") for title in ("full", "used", "total", "in use", "cached", "util.")),
 )
 _FULL = 3
-# An output has no script of its own. In an untrusted notebook this is removed, and the order stays.
+# Sorts by the clicked column. An untrusted notebook removes this handler, and keeps the first order.
 _SORT = (
     "const th=event.target.closest('th'),body=this.nextElementSibling,i=th.cellIndex,"
     "sign=th.ariaSort=='descending'?1:-1,{compare}=new Intl.Collator('en',{numeric:true}),"
@@ -111,8 +111,8 @@ def blocks(
 
 def _headline(label: str, shared: Sequence[SharedDevice], absent: int, answered: int) -> Headline:
     # Where there are GPUs, the memory of a host without one is not added to theirs.
-    counting = [each for each in shared if each.ledger.device is not None] or shared
-    known = [each for each in counting if each.ledger.used is not None]
+    summed = [each for each in shared if each.ledger.device is not None] or shared
+    known = [each for each in summed if each.ledger.used is not None]
     workers = f"{answered:,} of {counted(answered + absent, 'worker')} answered."
     if not known:
         answer = "No figures." if answered + absent else "The cluster has no workers."

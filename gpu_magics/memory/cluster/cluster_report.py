@@ -39,13 +39,13 @@ class ClusterReport(MemoryReport):
     def devices(self) -> pd.DataFrame:
         """A row for each GPU, and one with its `problem` for each worker that gave no figures."""
         places = [(each.host, ", ".join(each.workers) or None) for each in self.shared]
-        found = self._plain.devices.reindex(range(len(self.shared) + len(self.absent)))
+        found = self._as_local_report.devices.reindex(range(len(self.shared) + len(self.absent)))
         found["problem"] = [None] * len(self.shared) + [each.reason for each in self.absent]
-        return _placed(found, [*places, *((None, each.worker) for each in self.absent)])
+        return _with_workers(found, [*places, *((None, each.worker) for each in self.absent)])
 
     @cached_property
     def ledger(self) -> pd.DataFrame:
-        """A GPU's rows add up to its `used`. Those that are no worker's have no `worker`."""
+        """A GPU's rows add up to its `used`. `worker` is missing where no worker owns the memory."""
         rows = [
             (each.host, worker, each.ledger.device, *entry)
             for each in self.shared
@@ -58,23 +58,23 @@ class ClusterReport(MemoryReport):
     def pools(self) -> pd.DataFrame:
         """A row for each allocator of each worker."""
         places = [(each.host, worker) for each in self.shared for worker in each.pool_workers]
-        return _placed(self._plain.pools.drop(columns="unnamed"), places)
+        return _with_workers(self._as_local_report.pools.drop(columns="unnamed"), places)
 
     @cached_property
     def processes(self) -> pd.DataFrame:
         """The processes that are not known to be workers."""
         places = [(each.host, None) for each in self.shared for _ in each.ledger.processes]
-        return _placed(self._plain.processes, places)
+        return _with_workers(self._as_local_report.processes, places)
 
     @cached_property
     def variables(self) -> pd.DataFrame:
-        return _placed(self._plain.variables, [])
+        return _with_workers(self._as_local_report.variables, [])
 
     def since(self, earlier: MemoryReport) -> NoReturn:
         raise BadType("since() compares reports of this machine; for a cluster, compare the `devices` frames")
 
     @property
-    def _plain(self) -> MemoryReport:
+    def _as_local_report(self) -> MemoryReport:
         return MemoryReport(self.label, self.ledgers, ())
 
     @cached_property
@@ -82,14 +82,14 @@ class ClusterReport(MemoryReport):
         return list(cluster_blocks.blocks(self.label, self.shared, self.absent, self.answered))
 
 
-def _placed(found: pd.DataFrame, places: Sequence[tuple[str | None, str | None]]) -> pd.DataFrame:
+def _with_workers(found: pd.DataFrame, places: Sequence[tuple[str | None, str | None]]) -> pd.DataFrame:
     return frame(places, host="object", worker="object").join(found)
 
 
 def cluster_report(client: Any, label: str = "", *, timeout: float = 5.0) -> ClusterReport:
-    """The memory of every GPU that the workers of a `distributed.Client` see, each GPU counted once.
+    """Report the memory of every GPU that the workers of a `distributed.Client` see. Each counts once.
 
-    A worker that has died, lacks gpu_magics or takes more than `timeout` seconds is a row that says so.
+    A worker that has died, lacks gpu_magics or takes more than `timeout` seconds gets a row that says so.
     """
     if not isinstance(label, str) or not isinstance(timeout, (float, Real)):
         raise BadType("cluster_report takes a client, a label as text, and timeout=SECONDS")

@@ -17,28 +17,28 @@ from gpu_magics.memory.ledger.ledger import (
 
 
 class SharedDevice(NamedTuple):
-    """`ledger.process` is its workers' share together."""
+    """One GPU and its workers. `ledger.process` is the sum over those workers."""
 
     key: str
     host: str
     ledger: DeviceLedger
     utilisation: float | None
     workers: tuple[str, ...]  # those that hold memory on it, or would use it first
-    entry_workers: tuple[str | None, ...]  # whose each of the ledger's entries is
+    entry_workers: tuple[str | None, ...]  # the worker of each entry in the ledger
     pool_workers: tuple[str, ...]
 
 
 def merge(readings: Sequence[WorkerReading]) -> list[SharedDevice]:
     views: defaultdict[str, list[tuple[WorkerReading, DeviceLedger]]] = defaultdict(list)
-    for reading in sorted(readings, key=lambda reading: natural(reading.name)):
+    for reading in sorted(readings, key=lambda reading: _natural_key(reading.name)):
         for ledger in reading.ledgers:
             views[ledger.uuid or reading.host].append((reading, ledger))
-    merged = (_merged(key, seen) for key, seen in views.items())
-    return sorted(merged, key=lambda each: (natural(each.host), each.ledger.device or 0, each.key))
+    merged = (_merged(key, each) for key, each in views.items())
+    return sorted(merged, key=lambda each: (_natural_key(each.host), each.ledger.device or 0, each.key))
 
 
-def natural(name: str) -> list[str]:
-    """Sorts node2 before node10."""
+def _natural_key(name: str) -> list[str]:
+    """Return a key that sorts node2 before node10."""
     return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
 
 
@@ -50,7 +50,7 @@ def _merged(key: str, views: Sequence[tuple[WorkerReading, DeviceLedger]]) -> Sh
         (reading.name, entry._replace(owner="worker") if entry.owner == THIS_PROCESS else entry)
         for reading, ledger in processes
         for entry in ledger.entries
-        if _is_its_own(entry, ledger)
+        if _belongs_to_worker(entry, ledger)
     ]
     identified = all(ledger.process is not None for _, ledger in processes)
     ours = {reading.pid for reading, _ in views}
@@ -76,5 +76,5 @@ def _merged(key: str, views: Sequence[tuple[WorkerReading, DeviceLedger]]) -> Sh
     return SharedDevice(key, first.host, ledger, utilisation, tuple(workers), *owners)
 
 
-def _is_its_own(entry: Entry, ledger: DeviceLedger) -> bool:
+def _belongs_to_worker(entry: Entry, ledger: DeviceLedger) -> bool:
     return entry.owner == THIS_PROCESS or any(entry.owner == pool.name for pool in ledger.pools)

@@ -1,12 +1,11 @@
-"""Asking each worker of a Dask cluster on its own, so that none holds up the rest."""
+"""Requests to the workers of a Dask cluster. Each has its own, so that a slow worker delays no other."""
 
 import asyncio
 import sys
 from collections.abc import Callable, Coroutine
 from datetime import datetime
-from importlib import import_module
 from time import time
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from gpu_magics.display.units import counted
 from gpu_magics.errors import BadType, BadValue, Unavailable
@@ -17,13 +16,13 @@ from gpu_magics.memory.live.samples import Absent, Sample, figures_of, notes_of,
 SCHEDULER_SECONDS = 10.0
 _SAMPLE_SECONDS = 1.0
 _REMEMBERED_SECONDS = 600.0  # how long a worker that died keeps its row
-_WORKERS_A_SECOND = 100  # every question passes through the scheduler, which has other work
+_WORKERS_A_SECOND = 100  # every request passes through the scheduler, which has other work
 
 Result = TypeVar("Result")
 
 
 class ClusterPoll:
-    """Its state is touched only on the client's own event loop."""
+    """Reads a cluster. Only code on the client's event loop changes its state."""
 
     def __init__(self, client: Any) -> None:
         self._client = client
@@ -32,60 +31,62 @@ class ClusterPoll:
         if self._client.asynchronous:
             raise BadValue("an asynchronous client cannot answer while a cell runs; pass an ordinary Client")
         self._addresses: set[str] | None = None
-        self._asked: dict[str, asyncio.Future[Any]] = {}
+        self._requests: dict[str, asyncio.Future[Any]] = {}
         self._names: dict[str, str] = {}
-        self._left: dict[str, float | None] = {}  # when each died; None if it was closed in good order
+        self._left: dict[str, float | None] = {}  # when each died; None if it was closed normally
 
     @property
     def shortest_interval(self) -> float:
         return max(1.0, len(self._addresses or ()) / _WORKERS_A_SECOND)
 
-    def read(self, patience: float) -> tuple[list[WorkerReading], tuple[Absent, ...]]:
-        """Wait at most `patience` seconds. A slower worker is not asked again until it has answered."""
-        return self._run(lambda: self._read(patience), patience)
+    def read(self, timeout: float) -> tuple[list[WorkerReading], tuple[Absent, ...]]:
+        """Wait at most `timeout` seconds. A slower worker is not asked again until it has answered."""
+        return self._run(lambda: self._read(timeout), timeout)
 
     def sample(self) -> Sample:
         readings, absent = self.read(_SAMPLE_SECONDS)
         shared = merge(readings)
-        gauges = [
+        devices = [
             (source_of(each.ledger, each.host, each.workers), figures_of(each.ledger, each.utilisation))
             for each in shared
         ]
-        return Sample(gauges, notes_of(each.ledger for each in shared), absent)
+        return Sample(devices, notes_of(each.ledger for each in shared), absent)
 
-    def release(self, patience: float = 3.0) -> str:
-        """Have every worker free its caches, and say how that went."""
-        done, asked = self._run(lambda: self._release(patience), patience)
+    def release(self, timeout: float = 3.0) -> str:
+        """Ask every worker to free its caches, and return a sentence about the result."""
+        done, asked = self._run(lambda: self._release(timeout), timeout)
         words = f"{done} of {counted(asked, 'worker')} freed their caches"
         return f"{words}." if done == asked else f"{words}; one that is busy does so when its task ends."
 
-    def _run(self, work: Callable[[], Coroutine[Any, Any, Result]], patience: float) -> Result:
+    def _run(self, work: Callable[[], Coroutine[Any, Any, Result]], timeout: float) -> Result:
         if self._client.status != "running":
             raise Unavailable(f"the Dask client is {self._client.status}")
         future = asyncio.run_coroutine_threadsafe(work(), self._client.loop.asyncio_loop)
         try:
-            return future.result(patience + SCHEDULER_SECONDS)
+            return future.result(timeout + SCHEDULER_SECONDS)
         except (TimeoutError, OSError):
             raise Unavailable("the Dask scheduler does not answer") from None
         finally:
             future.cancel()
 
-    async def _read(self, patience: float) -> tuple[list[WorkerReading], tuple[Absent, ...]]:
+    async def _read(self, timeout: float) -> tuple[list[WorkerReading], tuple[Absent, ...]]:
         addresses = set(await self._client.nthreads())
         if addresses != self._addresses:
-            await self._learn_who_came_and_went()
+            await self._update_workers()
             self._addresses = addresses
-        fresh = {address: self._ask(address, "read") for address in addresses - set(self._asked)}
-        self._asked = {address: self._asked.get(address) or fresh[address] for address in sorted(addresses)}
-        if fresh:
-            await asyncio.wait(fresh.values(), timeout=patience)
+        new = {address: self._ask(address, "read") for address in addresses - set(self._requests)}
+        self._requests = {
+            address: self._requests.get(address) or new[address] for address in sorted(addresses)
+        }
+        if new:
+            await asyncio.wait(new.values(), timeout=timeout)
         readings, absent = [], []
-        for address, asked in list(self._asked.items()):
-            answer = self._asked.pop(address).result() if asked.done() else None
+        for address, request in list(self._requests.items()):
+            answer = self._requests.pop(address).result() if request.done() else None
             if isinstance(answer, WorkerReading):
                 readings.append(answer)
             else:
-                absent.append(Absent(self._name(address), _reason(answer, patience)))
+                absent.append(Absent(self._name(address), _reason(answer, timeout)))
         absent += [
             Absent(self._name(address), f"died or was cut off at {datetime.fromtimestamp(moment):%H:%M:%S}")
             for address, moment in self._left.items()
@@ -93,7 +94,7 @@ class ClusterPoll:
         ]
         return readings, tuple(absent)
 
-    async def _learn_who_came_and_went(self) -> None:
+    async def _update_workers(self) -> None:
         left = {}
         for moment, event in await self._client.get_events("all"):
             removed = isinstance(event, dict) and event.get("action") == "remove-worker"
@@ -106,23 +107,27 @@ class ClusterPoll:
         self._names |= {address: str(worker["name"]) for address, worker in workers.items()}
 
     async def _was_closed(self, address: str) -> bool:
-        """The scheduler does not expect a worker's going even when the cluster scales down."""
+        """Read the worker's own events. The scheduler calls even a normal scale-down unexpected."""
         events = await self._client.get_events(address)
         return any(isinstance(event, dict) and event.get("action") == "closing-worker" for _, event in events)
 
-    async def _release(self, patience: float) -> tuple[int, int]:
+    async def _release(self, timeout: float) -> tuple[int, int]:
         asked = [self._ask(address, "release") for address in await self._client.nthreads()]
-        done = (await asyncio.wait(asked, timeout=patience))[0] if asked else set()
+        done = (await asyncio.wait(asked, timeout=timeout))[0] if asked else set()
         return sum(not isinstance(each.result(), Exception) for each in done), len(asked)
 
-    def _ask(self, address: str, job: str) -> asyncio.Future[Any]:
-        """Resolves to what this function of cluster_worker returns, or to the exception."""
+    def _ask(self, address: str, job: Literal["read", "release"]) -> asyncio.Future[Any]:
+        """Run a function of worker.py on one worker. The future gives its result or its exception."""
 
-        # Nested, so that it travels by value: a worker that lacks the package answers, and logs no traceback.
+        # Dask sends nested functions by value, so a worker without gpu_magics answers and logs no traceback.
+        def import_job() -> Any:
+            from gpu_magics.memory.cluster.worker import read, release
+
+            return read if job == "read" else release
+
         async def gpu_magics_job(dask_worker: Any) -> object:
             try:
-                module = await asyncio.to_thread(import_module, "gpu_magics.memory.cluster.worker")
-                return await getattr(module, job)(dask_worker)
+                return await (await asyncio.to_thread(import_job))(dask_worker)
             except Exception as error:
                 return error
 
@@ -139,10 +144,10 @@ class ClusterPoll:
         return address if name == address else f"{name} ({address})"
 
 
-def _reason(answer: object, patience: float) -> str:
-    """Completes "Worker 3 ..."."""
+def _reason(answer: object, timeout: float) -> str:
+    """Return the end of a sentence that starts with "Worker 3"."""
     if answer is None:
-        return f"did not answer within {patience:g} s"
+        return f"did not answer within {timeout:g} s"
     if isinstance(answer, ModuleNotFoundError) and "gpu_magics" in str(answer):
         return "lacks gpu_magics: install it in the worker's environment"
     if isinstance(answer, OSError):

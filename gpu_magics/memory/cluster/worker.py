@@ -1,4 +1,4 @@
-"""What runs on a Dask worker. The work is on a thread, so that the worker's event loop carries on."""
+"""What runs on a Dask worker. The work is on a thread, so that the worker's event loop is not blocked."""
 
 import asyncio
 import os
@@ -34,7 +34,7 @@ def _read(name: str) -> WorkerReading:
 
 
 async def release(dask_worker: Any) -> int:
-    """On the threads that run tasks: with one of them, as dask-cuda has, never in the middle of a task."""
+    """Free the caches on a task thread. With one such thread, as in dask-cuda, this runs between tasks."""
     from gpu_magics.memory.report.release import release_memory
 
     done = await asyncio.get_running_loop().run_in_executor(dask_worker.executor, release_memory)

@@ -1,1 +1,1 @@
-"""Memory over time: taking samples, and keeping a day of them in a fixed size."""
+"""Memory over time: the samples, and a history of them that has a limited size."""

@@ -1,4 +1,4 @@
-"""Samples over time, in a fixed size. A row holds from its time until the next row of its device."""
+"""A history of limited size. A row is valid from its time until the next row of its device."""
 
 from array import array
 from collections.abc import Sequence
@@ -14,8 +14,8 @@ TIME, CELL, IN_USE, USED = (COLUMNS.index(name) for name in ("time", "cell", "in
 MOST_ROWS = 60_000  # of all devices together
 MOST_ROWS_EACH = 6_000
 _FEWEST_ROWS_EACH = 48
-_UTILISATION_NOISE, _FLUTTER_SECONDS = 0.1, 1.0  # a smaller step alone is recorded no more often
-_HOST_NOISE = 0.002  # of its memory: a host is never quite still
+_UTILISATION_NOISE, _NOISE_SECONDS = 0.1, 1.0  # a smaller change is recorded at most once in this time
+_HOST_NOISE = 0.002  # a host's memory changes all the time, so a smaller share of it is ignored
 
 Rows = NDArray[np.float64]  # NaN is unknown
 
@@ -44,8 +44,8 @@ class Track:
             return figures != self.latest
         if self.source.device is not None:
             step = abs((figures.utilisation or 0) - (self.latest.utilisation or 0))
-            flutter = step < _UTILISATION_NOISE and time - self.last_row()[TIME] < _FLUTTER_SECONDS
-            return figures[:-1] != self.latest[:-1] or (figures != self.latest and not flutter)
+            is_noise = step < _UTILISATION_NOISE and time - self.last_row()[TIME] < _NOISE_SECONDS
+            return figures[:-1] != self.latest[:-1] or (figures != self.latest and not is_noise)
         steps = (abs((new or 0) - (old or 0)) for new, old in zip(figures, self.latest, strict=True))
         return max(steps) > _HOST_NOISE * (self.source.total or 0)
 
@@ -53,7 +53,7 @@ class Track:
         self.latest = figures
         self._values.extend([nan if value is None else value for value in (time, cell, *figures)])
 
-    def fit(self, limit: int) -> None:
+    def thin_to(self, limit: int) -> None:
         if len(self) > limit:
             self._values = array("d", thinned(self.rows(), limit).tobytes())
 
@@ -66,35 +66,35 @@ class History:
         self,
         time: float,
         cell: int | None,
-        gauges: Sequence[tuple[Source, Figures]],
+        devices: Sequence[tuple[Source, Figures]],
         *,
         exactly: bool = False,
     ) -> list[Track]:
         """Record what has changed, and return those tracks. A device that is left out becomes unknown."""
-        for source, _ in gauges:
+        for source, _ in devices:
             if source.key not in self.tracks:
                 self.tracks[source.key] = Track(len(self.tracks), source)
             self.tracks[source.key].source = source
         limit = max(min(MOST_ROWS // max(len(self.tracks), 1), MOST_ROWS_EACH), _FEWEST_ROWS_EACH)
-        given, unknown = {source.key: figures for source, figures in gauges}, Figures()
+        given, unknown = {source.key: figures for source, figures in devices}, Figures()
         changed = []
         for key, track in self.tracks.items():
             if track.differs(time, figures := given.get(key, unknown), exactly=exactly):
                 track.append(time, cell, figures)
                 changed.append(track)
-            track.fit(limit)  # also one that has gone, whose share shrinks as others come
+            track.thin_to(limit)  # also a device that has left, because each new device lowers the limit
         return changed
 
 
 def thinned(rows: Rows, limit: int) -> Rows:
-    """At most three quarters of `limit` rows: the newest quarter, and the telling ones among the rest.
+    """Return at most three quarters of `limit` rows: the newest rows, and a choice of the old ones.
 
-    The old rows fall into spans of time that widen with age. Each span keeps its highest rows, a gap or else
-    its lowest row, and its last. So every row that is left is a real sample, and no peak is lost.
+    The old rows are grouped into spans of time, wider for older rows. Each span keeps its highest rows, its
+    last row, and a gap or else its lowest row. So each remaining row is a real sample, and no peak is lost.
     """
     old = rows[1 : -(limit // 4)]
-    depth = np.sqrt(np.maximum(old[-1, TIME] - old[:, TIME], 0))
-    spans = (depth * (limit // 8 - 2) / (depth.max() or 1)).astype(int)
+    age = np.sqrt(np.maximum(old[-1, TIME] - old[:, TIME], 0))
+    spans = (age * (limit // 8 - 2) / (age.max() or 1)).astype(int)
     keep = np.zeros(len(old), dtype=bool)
     used, in_use = old[:, USED], old[:, IN_USE]
     for first, second in (

@@ -1,4 +1,4 @@
-"""The largest variables, found quickly enough to look after every cell."""
+"""The largest variables, from a search that is quick enough to follow every cell."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

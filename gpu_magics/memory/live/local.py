@@ -1,4 +1,4 @@
-"""Samples of this machine, with few driver calls: each takes the GIL from a cell and hands it back."""
+"""Samples of this machine. It makes few driver calls, because each one takes the GIL from a running cell."""
 
 from time import monotonic, sleep
 
@@ -8,11 +8,11 @@ from gpu_magics.memory.ledger.ledger_cache import RecentLedgers, agree
 from gpu_magics.memory.live.samples import Sample, figures_of, notes_of, source_of
 
 _SETTLING_SECONDS = (0.01, 0.02)
-_UTILISATION_SECONDS = 0.35  # the driver averages it over 1/6 s to 1 s, so asking more often adds little
+_UTILISATION_SECONDS = 0.35  # the driver averages it over 1/6 s to 1 s, so more readings would add little
 
 
 class LocalReader:
-    """This process's view of its devices. Safe on any thread, and starts no CUDA."""
+    """Reads this process's devices. It works on any thread, and does not initialize CUDA."""
 
     def __init__(self, device: int | None) -> None:
         self._device = device
@@ -30,8 +30,8 @@ class LocalReader:
 
     def _read_everything(self) -> list[DeviceLedger]:
         earlier, ledgers = self._recent.ledgers, read_ledgers(self._device, describe=False)
-        # The driver counts a block before the pool does. In between it would be drawn as a spike in someone
-        # else's memory, so a change there must be seen twice.
+        # The driver counts a new block before the pool does, and a reading in between would show a false
+        # spike outside the pools. So a change outside the pools must appear in two readings.
         for pause in _SETTLING_SECONDS:
             if not earlier or ledgers[0].device is None or agree(earlier, ledgers):
                 break

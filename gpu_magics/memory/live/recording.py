@@ -1,4 +1,4 @@
-"""All that a monitor knows: the history, the cells that ran, the largest variables, and what went wrong."""
+"""A monitor's data: the history, the cells that ran, the largest variables and the last failure."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ MOST_CELLS = 5_000
 _SOURCE_CHARACTERS = 80
 
 
-class Mark(NamedTuple):
+class CellMark(NamedTuple):
     """A cell on the time axis."""
 
     number: int
@@ -43,22 +43,22 @@ class Recording:
     def __init__(self, began: float) -> None:
         self.began = self.sampled = began
         self.history = History()
-        self.marks: deque[Mark] = deque(maxlen=MOST_CELLS)
+        self.marks: deque[CellMark] = deque(maxlen=MOST_CELLS)
         self.variables = Variables()
         self.notes: tuple[str, ...] = ()
         self.absent: tuple[Absent, ...] = ()
         self.failure: Failure | None = None
 
     @property
-    def running(self) -> Mark | None:
+    def running(self) -> CellMark | None:
         return self.marks[-1] if self.marks and self.marks[-1].end is None else None
 
     def add(self, time: float, sample: Sample, *, exactly: bool = False) -> list[Track]:
-        """Returns the tracks that changed."""
+        """Add a sample, and return the tracks that changed. With `exactly`, tiny changes count too."""
         self.sampled, self.notes, self.absent = time, sample.notes, sample.absent
         if self.failure and self.failure.ongoing:
             self.failure = self.failure._replace(ongoing=False)
-        return self.history.add(time, self._cell, sample.gauges, exactly=exactly)
+        return self.history.add(time, self._cell, sample.devices, exactly=exactly)
 
     def add_gap(self, time: float) -> list[Track]:
         return self.history.add(time, self._cell, ())
@@ -74,7 +74,7 @@ class Recording:
         first = next((line for line in lines if line and line[0] != "#" and not _is_cell_magic(line)), "")
         source = first if len(first) <= _SOURCE_CHARACTERS else f"{first[: _SOURCE_CHARACTERS - 1]}…"
         self.end_cell(time, failed=False)
-        self.marks.append(Mark(cell.number, time, None, source))
+        self.marks.append(CellMark(cell.number, time, None, source))
 
     def end_cell(self, time: float, *, failed: bool) -> None:
         if mark := self.running:
@@ -90,9 +90,9 @@ class Recording:
         frame["time"] = pd.to_datetime((rows[:, 0] * 1e6).astype("int64"), unit="us", utc=True)
         owners = np.repeat(np.arange(len(tracks)), [len(track) for track in tracks])
         sources = [track.source for track in tracks]
-        described = [(1, "device", "Int64"), (9, "total", "Int64")]
-        described += [(1, "host", "string")] * any(each.host for each in sources)
-        for position, name, dtype in described:
+        source_columns = [(1, "device", "Int64"), (9, "total", "Int64")]
+        source_columns += [(1, "host", "string")] * any(each.host for each in sources)
+        for position, name, dtype in source_columns:
             values = pd.Series([getattr(each, name) for each in sources], dtype=dtype)
             frame.insert(position, name, values.take(owners).reset_index(drop=True))
         return frame.sort_values("time", kind="stable", ignore_index=True)

@@ -1,4 +1,4 @@
-"""The thread that takes samples, and keeps out of the way of a fork and of the interpreter's exit."""
+"""The thread that takes samples."""
 
 import atexit
 import os
@@ -8,8 +8,8 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from time import monotonic
 
-HURRY_SECONDS = 0.25
-_PATIENCE_SECONDS = 2.0  # for a reading that hangs, as NVML's does when a GPU has fallen off the bus
+REQUEST_SECONDS = 0.25  # the longest that a cell waits for a sample
+_HANG_SECONDS = 2.0  # how long to wait for a reading that hangs, as NVML does when it has lost a GPU
 
 
 class _ForkGuard(threading.local):
@@ -19,7 +19,7 @@ class _ForkGuard(threading.local):
     held = False
 
     def before(self) -> None:
-        self.held = self.reading.acquire(timeout=_PATIENCE_SECONDS)
+        self.held = self.reading.acquire(timeout=_HANG_SECONDS)
 
     def in_parent(self) -> None:
         if self.held:
@@ -37,7 +37,7 @@ if hasattr(os, "register_at_fork"):
 
 
 class Sampler:
-    """Calls `tick` every `interval()` seconds, until it is stopped. `tick` is told whether it was hurried.
+    """Calls `tick` every `interval()` seconds. Its argument says whether `sample_now` asked for it.
 
     Only this thread reads the driver, which can block for seconds while other processes start.
     """
@@ -53,11 +53,11 @@ class Sampler:
         atexit.register(self.join)
         self._thread.start()
 
-    def hurry(self) -> None:
-        """Have a sample taken now, and wait for it briefly: not at all, if a reading is stuck."""
+    def sample_now(self) -> None:
+        """Request a sample and wait briefly for it. Do not wait if an earlier reading hangs."""
         since = self._busy_since
         self._requests.put(taken := threading.Event())
-        taken.wait(HURRY_SECONDS if since is None else since + HURRY_SECONDS - monotonic())
+        taken.wait(REQUEST_SECONDS if since is None else since + REQUEST_SECONDS - monotonic())
 
     def stop(self) -> None:
         self._stopped = True
@@ -66,7 +66,7 @@ class Sampler:
     def join(self) -> None:
         self.stop()
         if self._thread is not threading.current_thread():
-            self._thread.join(_PATIENCE_SECONDS)
+            self._thread.join(_HANG_SECONDS)
 
     def _run(self, tick: Callable[[bool], None], interval: Callable[[], float]) -> None:
         try:

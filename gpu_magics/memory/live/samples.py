@@ -9,7 +9,7 @@ LAYERS = ("in_use", "cached", "rest_of_process", "other_processes", "unattribute
 
 
 class Figures(NamedTuple):
-    """The layers that are not None add up to `used`. Those that cannot be told apart are `unattributed`."""
+    """The layers that are not None add up to `used`. Memory with no known owner is `unattributed`."""
 
     in_use: float | None = None
     cached: float | None = None
@@ -29,7 +29,7 @@ class Source(NamedTuple):
     total: int | None
     host: str = ""
     workers: tuple[str, ...] = ()
-    split_known: bool = True  # otherwise a pool tells only its size, and `in_use` has all of it
+    split_known: bool = True  # if not, a pool reports only its size, which all counts as `in_use`
 
     @property
     def title(self) -> str:
@@ -37,7 +37,7 @@ class Source(NamedTuple):
 
     @property
     def labels(self) -> tuple[str, ...]:
-        """Of the layers."""
+        """The label of each layer."""
         us = "the workers" if self.host else "this process"
         in_use = (
             us.capitalize() if self.device is None else "In use" if self.split_known else "In use or cached"
@@ -53,7 +53,7 @@ class Absent(NamedTuple):
 
 
 class Sample(NamedTuple):
-    gauges: Sequence[tuple[Source, Figures]]
+    devices: Sequence[tuple[Source, Figures]]
     notes: tuple[str, ...] = ()
     absent: tuple[Absent, ...] = ()
 
@@ -71,9 +71,9 @@ def figures_of(ledger: DeviceLedger, utilisation: float | None) -> Figures:
     in_use, cached = sum(pool.in_use for pool in ledger.pools), sum(pool.cached for pool in ledger.pools)
     pools = in_use + cached
     ours = pools if ledger.process is None else max(pools, ledger.process)
-    beyond = None if ledger.used is None else max(ledger.used - ours, 0)
+    not_ours = None if ledger.used is None else max(ledger.used - ours, 0)
     if ledger.device is None:
-        return Figures(ours, other_processes=beyond, used=ledger.used)
+        return Figures(ours, other_processes=not_ours, used=ledger.used)
     if ledger.process is None:
-        return Figures(in_use, cached, None, None, beyond, ledger.used, utilisation)
-    return Figures(in_use, cached, ours - pools, beyond, None, ledger.used, utilisation)
+        return Figures(in_use, cached, None, None, not_ours, ledger.used, utilisation)
+    return Figures(in_use, cached, ours - pools, not_ours, None, ledger.used, utilisation)

@@ -1,7 +1,7 @@
 // One device: its chart, its figures, and the readout that follows the pointer or the arrow keys.
 import { el, size } from "../common.js";
 import { Chart, timeOfDay } from "./chart.js";
-import { LAYERS } from "./link.js";
+import { LAYERS } from "./connection.js";
 
 export const percent = (share) => (Number.isFinite(share) ? `${Math.round(share * 100)}%` : "unknown");
 export const swatch = (layer) => el("i", { class: `gm-swatch gm-${layer}` });
@@ -13,7 +13,7 @@ export function duration(seconds) {
 }
 
 /** Replaces the children only when `content` has changed, so that selection and focus survive. */
-export function refill(node, content, build) {
+export function updateChildren(node, content, build) {
   const key = JSON.stringify(content);
   if (node.shown !== key) node.replaceChildren(...build());
   node.shown = key;
@@ -42,13 +42,13 @@ export class Card {
   draw(track, source, scene, height) {
     const workers = source.workers.length > 4 ? `${source.workers.length} workers` : source.workers.map((name) => `worker ${name}`).join(", ");
     const detail = [source.isGpu ? source.name : "no GPU", workers].filter(Boolean).join(" · ");
-    refill(this.title, [source.title, detail], () => [el("b", {}, source.title), " ", el("span", {}, detail)]);
+    updateChildren(this.title, [source.title, detail], () => [el("b", {}, source.title), " ", el("span", {}, detail)]);
     this.plot.setAttribute("aria-label", `Memory of ${source.title} over time. The arrow keys read it out.`);
     this.chart = new Chart(track, source, scene, this.plot.clientWidth, height);
     this.svg.setAttribute("height", this.chart.bottom);
     this.#point(this.#cursor);
     const row = track.indexAt(scene.known);
-    refill(this.figures, [source, track.time[row], track.peaks], () => this.#figures(row));
+    updateChildren(this.figures, [source, track.time[row], track.peaks], () => this.#figures(row));
   }
 
   #layers(row) {
@@ -92,7 +92,7 @@ export class Card {
     if (this.#cursor === null) return;
     const [row, mark] = [chart.columns[this.#cursor]?.row, chart.markAt(this.#cursor)];
     const time = timeOfDay(chart.timeAt(this.#cursor));
-    refill(this.readout, [chart.track.time[row], mark, time], () => this.#readout(row, mark, time));
+    updateChildren(this.readout, [chart.track.time[row], mark, time], () => this.#readout(row, mark, time));
     const x = chart.left + this.#cursor;
     const fitsLeft = x - 12 - this.readout.offsetWidth >= 0;
     const left = fitsLeft ? x - 12 - this.readout.offsetWidth : Math.min(x + 12, this.plot.clientWidth - this.readout.offsetWidth);

@@ -1,9 +1,9 @@
 // One device's stacked areas, with utilisation, cells and the time of day under them.
-// The markup is built as text, so nothing but our own numbers and words may go into it.
+// The markup is built as text, so it must never contain a user's text.
 import { size } from "../common.js";
-import { LAYERS, lastAtMost } from "./link.js";
+import { LAYERS, lastAtMost } from "./connection.js";
 
-const GUTTER = 58;
+const LEFT = 58; // room for the axis labels
 const TOP = 16;
 const STRIP = 16; // the height of the utilisation strip, and of the cells' lane
 const GAP = 5;
@@ -16,14 +16,14 @@ const label = (x, y, words, kind = "") => `<text x="${x}" y="${y}" class="${kind
 const box = (x, y, width, height, kind) =>
   `<rect x="${x}" y="${y}" width="${width}" height="${height}" class="${kind}"/>`;
 
-/** `scene` has from, to, known (how far the figures reach), fit and marks. */
+/** `scene` has the times from, to and known (the end of the data), fit (zoom in) and marks (the cells). */
 export class Chart {
   constructor(track, source, scene, width, height) {
     Object.assign(this, { track, source, scene, height });
-    this.left = GUTTER;
-    this.width = Math.max(Math.floor(width) - GUTTER - 1, 10);
+    this.left = LEFT;
+    this.width = Math.max(Math.floor(width) - LEFT - 1, 10);
     this.step = (scene.to - scene.from) / this.width;
-    // Pixels cover fixed spans of time, so that the picture slides and does not shimmer.
+    // Each pixel covers a fixed span of time, so that the picture does not flicker as it moves.
     this.from = Math.ceil(scene.from / this.step) * this.step;
     this.layers = LAYERS.filter((layer) => track.known.has(layer));
     this.columns = Array.from({ length: this.width }, (_, x) => this.#column(x));
@@ -34,28 +34,28 @@ export class Chart {
     this.bottom = this.lane + STRIP + 18;
   }
 
-  x = (time) => GUTTER + (time - this.from) / this.step;
+  x = (time) => LEFT + (time - this.from) / this.step;
   y = (bytes) => +(this.floor - Math.min(bytes / this.ceiling, 1) * this.height).toFixed(1);
   timeAt = (pixel) => this.from + (pixel + 0.5) * this.step;
 
-  /** The cell that ran under this pixel, or so near it that a pointer could not tell. */
+  /** Returns the cell that ran at this pixel, or within four pixels of it. */
   markAt(pixel) {
     const time = this.timeAt(pixel);
-    const away = (mark) => Math.max(mark.start - time, time - (mark.end ?? this.scene.to), 0);
+    const distance = (mark) => Math.max(mark.start - time, time - (mark.end ?? this.scene.to), 0);
     const index = this.#markBefore(time);
     const near = [this.scene.marks[index], this.scene.marks[index + 1]].filter(Boolean);
-    return near.filter((mark) => away(mark) <= 4 * this.step).sort((a, b) => away(a) - away(b))[0];
+    return near.filter((mark) => distance(mark) <= 4 * this.step).sort((a, b) => distance(a) - distance(b))[0];
   }
 
   markup(hatch, cursor) {
     const pattern = `<pattern id="${hatch}" width="6" height="6" patternUnits="userSpaceOnUse"
       patternTransform="rotate(45)">${box(0, 0, 6, 6, "gm-hatch-ground")}${box(0, 0, 2, 6, "gm-hatch")}</pattern>`;
-    const ground = box(GUTTER, TOP, this.width, this.height, "gm-ground");
+    const ground = box(LEFT, TOP, this.width, this.height, "gm-ground");
     const parts = [this.#sizeAxis(), this.#areas(hatch), this.#utilisation(), this.#cells(), this.#timeAxis()];
     return pattern + ground + parts.join("") + this.#peak() + (cursor === null ? "" : this.#cursor(cursor));
   }
 
-  /** Each layer's highest upper edge within a pixel, so that no spike falls between two, and the highest row. */
+  /** Returns each layer's highest edge within a pixel, so that no spike is lost, and the highest row. */
   #column(pixel) {
     const { track } = this;
     const start = this.from + pixel * this.step;
@@ -76,12 +76,12 @@ export class Chart {
   }
 
   #area(lower, upper) {
-    let [out, back] = [`M${GUTTER} ${upper[0]}`, ""];
+    let [out, back] = [`M${LEFT} ${upper[0]}`, ""];
     for (let x = 1; x < this.width; x++) {
-      if (upper[x] !== upper[x - 1]) out += `H${GUTTER + x}V${upper[x]}`;
-      if (lower[x] !== lower[x - 1]) back = `H${GUTTER + x}V${lower[x - 1]}${back}`;
+      if (upper[x] !== upper[x - 1]) out += `H${LEFT + x}V${upper[x]}`;
+      if (lower[x] !== lower[x - 1]) back = `H${LEFT + x}V${lower[x - 1]}${back}`;
     }
-    return `${out}H${GUTTER + this.width}V${lower.at(-1)}${back}H${GUTTER}z`;
+    return `${out}H${LEFT + this.width}V${lower.at(-1)}${back}H${LEFT}z`;
   }
 
   #areas(hatch) {
@@ -100,8 +100,8 @@ export class Chart {
     const floor = this.floor + GAP + STRIP;
     const upper = this.columns.map((column) => +(floor - (column?.utilisation ?? 0) * STRIP).toFixed(1));
     const area = `<path d="${this.#area(Array(this.width).fill(floor), upper)}" class="gm-utilisation"/>`;
-    const ground = box(GUTTER, floor - STRIP, this.width, STRIP, "gm-ground");
-    return ground + area + label(GUTTER - 7, floor - 4, "util.", "gm-end");
+    const ground = box(LEFT, floor - STRIP, this.width, STRIP, "gm-ground");
+    return ground + area + label(LEFT - 7, floor - 4, "util.", "gm-end");
   }
 
   #sizeAxis() {
@@ -109,8 +109,8 @@ export class Chart {
     const unit = 1024 ** Math.floor(Math.log2(rough) / 10);
     const step = unit * [1, 2, 5, 10, 20, 50, 100, 200, 500, 1024].find((each) => each * unit >= rough);
     const line = (bytes, words, kind) =>
-      `<path d="M${GUTTER} ${Math.round(this.y(bytes)) + 0.5}h${this.width}" class="${kind}"/>` +
-      label(GUTTER - 7, this.y(bytes) + 3.5, words, "gm-end");
+      `<path d="M${LEFT} ${Math.round(this.y(bytes)) + 0.5}h${this.width}" class="${kind}"/>` +
+      label(LEFT - 7, this.y(bytes) + 3.5, words, "gm-end");
     const showsTotal = this.ceiling === this.source.total;
     let lines = showsTotal ? line(this.ceiling, size(this.ceiling), "gm-total") : "";
     for (let bytes = 0; bytes < this.ceiling && this.y(bytes) > TOP + 14 * showsTotal; bytes += step) {
@@ -126,7 +126,7 @@ export class Chart {
     for (let time = Math.ceil((this.from - zone) / step) * step + zone; time < this.scene.to; time += step) {
       const words = step < 86400 ? timeOfDay(time).slice(0, step < 60 ? 8 : 5) : new Date(time * 1000).toDateString().slice(4, 10);
       const x = Math.round(this.x(time));
-      if (x < GUTTER + this.width - 24) labels += label(x, this.bottom - 4, words, "gm-middle");
+      if (x < LEFT + this.width - 24) labels += label(x, this.bottom - 4, words, "gm-middle");
     }
     return labels;
   }
@@ -137,15 +137,15 @@ export class Chart {
   }
 
   #extent(mark) {
-    const start = Math.max(Math.floor(this.x(mark.start)), GUTTER);
-    return [start, Math.min(Math.round(this.x(mark.end ?? this.scene.known)), GUTTER + this.width)];
+    const start = Math.max(Math.floor(this.x(mark.start)), LEFT);
+    return [start, Math.min(Math.round(this.x(mark.end ?? this.scene.known)), LEFT + this.width)];
   }
 
   #cells() {
     const marks = this.scene.marks
       .slice(Math.max(this.#markBefore(this.from), 0), this.#markBefore(this.scene.to) + 1)
       .filter((mark) => (mark.end ?? Infinity) >= this.from);
-    let [parts, drawn] = [label(GUTTER - 7, this.lane + 12, "cells", "gm-end"), 0];
+    let [parts, drawn] = [label(LEFT - 7, this.lane + 12, "cells", "gm-end"), 0];
     marks.forEach((mark, i) => {
       const [start, end] = this.#extent(mark);
       const width = Math.max(end - start - 1, 2);
@@ -153,8 +153,8 @@ export class Chart {
       drawn = start + width + 1;
       const kind = mark.failed ? "gm-failed" : mark.end === null ? "gm-running" : "";
       parts += box(start, this.lane, width, STRIP, `gm-mark ${kind}`) + box(start, this.lane, 2, STRIP, `gm-tick ${kind}`);
-      // A quick cell's name may run on into the quiet time after it.
-      const room = (marks[i + 1] ? this.x(marks[i + 1].start) : GUTTER + this.width) - start - 6;
+      // A short cell's label may extend into the idle time after it.
+      const room = (marks[i + 1] ? this.x(marks[i + 1].start) : LEFT + this.width) - start - 6;
       const names = [`In[${mark.number}]`, `${mark.number}`].map((name) => (mark.failed ? `${name} ✕` : name));
       const name = names.find((each) => each.length * CHARACTER <= room);
       if (!name) return;
@@ -169,10 +169,10 @@ export class Chart {
     const [highest, now] = [Math.max(...used), used.findLast(Boolean)];
     if (!now || this.y(now) - this.y(highest) < 4) return "";
     const first = used.indexOf(highest);
-    const x = GUTTER + (first + used.findIndex((bytes, i) => i > first && bytes !== highest)) / 2;
+    const x = LEFT + (first + used.findIndex((bytes, i) => i > first && bytes !== highest)) / 2;
     const words = `peak ${size(highest)}`;
     const half = (words.length * CHARACTER) / 2;
-    const middle = Math.min(Math.max(x, GUTTER + half), GUTTER + this.width - half);
+    const middle = Math.min(Math.max(x, LEFT + half), LEFT + this.width - half);
     return label(middle, this.y(highest) - 5, words, "gm-middle gm-peak");
   }
 
@@ -180,6 +180,6 @@ export class Chart {
     const mark = this.markAt(pixel);
     const [start, end] = mark ? this.#extent(mark) : [0, 0];
     const band = mark ? box(start, TOP, Math.max(end - start, 2), this.lane + STRIP - TOP, "gm-band") : "";
-    return `${band}<path d="M${GUTTER + pixel + 0.5} ${TOP}V${this.lane + STRIP}" class="gm-cursor"/>`;
+    return `${band}<path d="M${LEFT + pixel + 0.5} ${TOP}V${this.lane + STRIP}" class="gm-cursor"/>`;
   }
 }

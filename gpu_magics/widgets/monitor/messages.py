@@ -1,4 +1,4 @@
-"""What the monitor's page is told. link.js is the other end."""
+"""The messages to the monitor's page. connection.js receives them."""
 
 from array import array
 from collections.abc import Sequence
@@ -38,7 +38,7 @@ def status(recording: Recording) -> dict[str, Any]:
 
 
 def update(recording: Recording, count: int, now: float, changed: Sequence[Track] | None) -> Message:
-    """The newest row of each track that changed, or with None of all, for a view that has just appeared."""
+    """Pack the newest row of each changed track. With None, pack that of every track, for a new view."""
     rows = array("d")
     for track in recording.history.tracks.values() if changed is None else changed:
         rows.extend([track.number, *track.last_row()])
@@ -47,7 +47,7 @@ def update(recording: Recording, count: int, now: float, changed: Sequence[Track
 
 
 def answer(recording: Recording, count: int, now: float, view_has: int | None) -> Message:
-    """Nothing but the time for a view that has had every update, and otherwise the whole history."""
+    """Pack the whole history, or only the time if the view already has every update."""
     if view_has == count:
         return _message("same", recording, count, now, []), []
     tracks = recording.history.tracks.values()

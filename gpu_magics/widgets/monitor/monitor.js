@@ -1,21 +1,20 @@
-// The monitor's view. Pausing, the window and the readout are all here: a busy kernel could not answer.
+// The monitor's view. Pausing, zooming and the readout run in the browser, so they work during a cell.
 import { el, hideStaticForm, size } from "../common.js";
-import { Card, duration, refill } from "./card.js";
+import { Card, duration, updateChildren } from "./card.js";
 import { timeOfDay } from "./chart.js";
-import { Link } from "./link.js";
+import { Connection } from "./connection.js";
 import { DeviceTable } from "./table.js";
 
 const WINDOWS = { "1 min": 60, "5 min": 300, "30 min": 1800, "3 hours": 10800, "All": Infinity };
-const SHORTEST_SPAN = 20; // seconds; a young history fills the chart as it grows
+const SHORTEST_SPAN = 20; // seconds; a short history fills the chart as it grows
 const MOST_CHARTS = 8;
-const FREE = "Free cached memory";
 
 class Monitor {
   #cards = [];
   #span = 300;
   #fit = false;
   #paused = null; // the scene at that moment
-  #waiting = new Set();
+  #pending = new Set();
   #outcome = "";
   #visible = true;
 
@@ -29,13 +28,13 @@ class Monitor {
     const parts = [this.#toolbar(), this.cards, this.table.node, this.variables, this.notes];
     this.node = el("div", { class: "gm-widget gm-monitor mathjax_ignore tex2jax_ignore" }, ...parts);
 
-    this.link = new Link(model, (message) => {
-      if (message.type === "freed" && this.#waiting.delete("free")) this.#say(message.outcome);
+    this.connection = new Connection(model, (message) => {
+      if (message.type === "freed" && this.#pending.delete("free")) this.#showOutcome(message.outcome);
       this.redraw();
     });
     model.on("change:_status", this.redraw);
     this.timer = setInterval(() => {
-      this.link.keepInTouch();
+      this.connection.pollIfDue();
       this.redraw();
     }, 500);
     this.observer = new IntersectionObserver((entries) => {
@@ -50,7 +49,7 @@ class Monitor {
     cancelAnimationFrame(this.frame);
     this.observer.disconnect();
     this.model.off("change:_status", this.redraw);
-    this.link.close();
+    this.connection.close();
   }
 
   redraw = () => {
@@ -68,90 +67,89 @@ class Monitor {
     const request = (type) =>
       act((button) => {
         if (button.ariaDisabled === "true") return;
-        this.#waiting.add(type);
-        this.link.tell({ type });
+        this.#pending.add(type);
+        this.connection.send({ type });
       });
     const options = Object.entries(WINDOWS).map(([name, span]) => new Option(name, span, false, span === this.#span));
     const choose = act((select) => (this.#span = Number(select.value)));
     const fit = act((button) => (button.ariaPressed = this.#fit = !this.#fit));
     this.pause = el("button", { click: act(() => (this.#paused = this.#paused ? null : this.#scene())) });
-    this.free = el("button", { click: request("free"), title: "As %gpumem --release: no variable is touched" });
-    this.closer = el("button", { click: request("close"), title: "Stop, and leave a picture" });
+    this.free = el("button", { click: request("free"), title: "The same as %gpumem --release. No variable changes" });
+    this.closeButton = el("button", { click: request("close"), title: "Stop, and leave a picture" });
     const controls = [
       el("select", { "aria-label": "Time window", change: choose, "data-lm-suppress-shortcuts": "" }, ...options),
       el("button", { click: fit, "aria-pressed": false, title: "Scale to what is used, not to the total" }, "Zoom"),
     ];
-    // Jupyter would take Enter and Space for itself.
+    // Otherwise Jupyter handles Enter and Space as its own shortcuts.
     const keydown = (event) => ["Enter", " "].includes(event.key) && !event.shiftKey && event.stopPropagation();
-    return el("div", { class: "gm-toolbar", keydown }, this.state, ...controls, this.pause, this.free, this.closer);
+    return el("div", { class: "gm-toolbar", keydown }, this.state, ...controls, this.pause, this.free, this.closeButton);
   }
 
-  #say(outcome) {
+  #showOutcome(outcome) {
     this.#outcome = outcome;
     setTimeout(() => (this.#outcome = this.#outcome === outcome ? "" : this.#outcome), 15000);
   }
 
   #scene() {
-    const { link } = this;
-    const { began, closed } = link.status;
-    const over = closed || link.lost;
-    // A stale chart runs on with no figures, until its last sample is about to leave the window.
-    const to = over ? link.sampled : link.stale ? Math.min(link.now, link.sampled + SHORTEST_SPAN / 4) : link.now;
-    const { variables, searchComplete } = link.status;
-    return { began, to, known: over || link.stale ? link.sampled : to, variables, searchComplete };
+    const { connection } = this;
+    const { began, closed, variables, searchComplete } = connection.status;
+    const ended = closed || connection.lost;
+    // A stale chart moves on for a short time and then stops, so that its last sample stays visible.
+    const to = ended ? connection.sampled : connection.stale ? Math.min(connection.now, connection.sampled + SHORTEST_SPAN / 4) : connection.now;
+    return { began, to, known: ended || connection.stale ? connection.sampled : to, variables, searchComplete };
   }
 
   #draw() {
-    const { link } = this;
-    const scene = { ...(this.#paused ?? this.#scene()), fit: this.#fit, marks: link.marks };
+    const { connection } = this;
+    const scene = { ...(this.#paused ?? this.#scene()), fit: this.#fit, marks: connection.marks };
     scene.from = scene.to - Math.min(this.#span, Math.max(scene.to - scene.began, SHORTEST_SPAN));
     const sources = this.model.get("_sources");
     const many = sources.length > MOST_CHARTS;
-    const charted = (many ? [this.table.chosen] : [...sources.keys()]).filter((index) => link.tracks[index]);
+    const charted = (many ? [this.table.chosen] : [...sources.keys()]).filter((index) => connection.tracks[index]);
 
     this.#drawControls();
     this.table.node.hidden = !many;
-    if (many) this.table.draw(link.tracks, sources, scene);
+    if (many) this.table.draw(connection.tracks, sources, scene);
     this.cards.classList.toggle("gm-compact", charted.length > 2);
-    refill(this.cards, charted.length, () => charted.map((_, i) => (this.#cards[i] ??= new Card()).node));
+    updateChildren(this.cards, charted.length, () => charted.map((_, i) => (this.#cards[i] ??= new Card()).node));
     const height = [0, 176, 120][charted.length] ?? 72;
-    charted.forEach((index, i) => this.#cards[i].draw(link.tracks[index], sources[index], scene, height));
+    charted.forEach((index, i) => this.#cards[i].draw(connection.tracks[index], sources[index], scene, height));
     this.#drawVariables(scene);
     this.#drawNotes();
   }
 
   #drawControls() {
-    const { link } = this;
+    const { connection } = this;
     const [kind, word, detail] = this.#state();
     this.node.dataset.state = kind;
-    refill(this.state, [word, detail], () => [el("b", {}, word), detail && ` ${detail}`]);
-    const waits = link.running ? `Waiting for In[${link.running.number}]…` : "";
-    const over = link.status.closed || link.lost;
+    updateChildren(this.state, [word, detail], () => [el("b", {}, word), detail && ` ${detail}`]);
+    const waits = connection.running ? `Waiting for In[${connection.running.number}]…` : "";
+    const ended = connection.status.closed || connection.lost;
     const set = (button, words, disabled) => {
-      refill(button, words, () => [words]);
+      updateChildren(button, words, () => [words]);
       button.ariaDisabled = disabled;
     };
-    const [freeing, closing] = ["free", "close"].map((request) => this.#waiting.has(request) && !over);
+    const [freeing, closing] = ["free", "close"].map((request) => this.#pending.has(request) && !ended);
     set(this.pause, this.#paused ? "Resume" : "Pause", false);
-    set(this.free, freeing ? waits || "Freeing…" : FREE, freeing || over);
-    set(this.closer, closing ? waits || "Closing…" : "Close", closing || over);
+    set(this.free, freeing ? waits || "Freeing…" : "Free cached memory", freeing || ended);
+    set(this.closeButton, closing ? waits || "Closing…" : "Close", closing || ended);
   }
 
   #state() {
-    const { link } = this;
-    const age = Math.max(link.now - link.sampled, 0);
+    const { connection } = this;
+    const age = Math.max(connection.now - connection.sampled, 0);
     const ago = `${age < 100 ? `${Math.round(age)} s` : duration(age)} ago`;
-    if (Number.isNaN(age)) return ["stale", link.lost ? "Disconnected" : "Waiting for the kernel", ""];
-    if (link.status.closed) return ["closed", "Closed", `at ${timeOfDay(link.sampled)}`];
-    if (link.stale) return ["stale", link.lost ? "Disconnected" : "Stale", `last sample ${ago}`];
+    if (Number.isNaN(age)) return ["stale", connection.lost ? "Disconnected" : "Waiting for the kernel", ""];
+    if (connection.status.closed) return ["closed", "Closed", `at ${timeOfDay(connection.sampled)}`];
+    if (connection.stale) return ["stale", connection.lost ? "Disconnected" : "Stale", `last sample ${ago}`];
     if (this.#paused) return ["paused", "Paused", `at ${timeOfDay(this.#paused.to)}, still recording`];
-    if (link.running) return ["live", "Live", `In[${link.running.number}] is running`];
-    return ["live", "Live", age >= 2 + link.status.interval ? `checked ${ago}` : ""];
+    if (connection.running) return ["live", "Live", `In[${connection.running.number}] is running`];
+    return ["live", "Live", age >= 2 + connection.status.interval ? `checked ${ago}` : ""];
   }
 
   #drawVariables({ variables, searchComplete }) {
     this.variables.hidden = !variables.length && searchComplete;
-    refill(this.variables, [variables, searchComplete], () => [
+    updateChildren(this.variables, [variables, searchComplete], () => [
       el("div", { class: "gm-caption" }, `Largest variables${searchComplete ? "" : " found in a quick search"}`),
       ...variables.map(([name, bytes, detail]) => {
         const meter = el("i", { style: `width:${(100 * bytes) / variables[0][1]}%` });
@@ -162,17 +160,17 @@ class Monitor {
   }
 
   #drawNotes() {
-    const { failure, absent, notes, knowsCells } = this.link.status;
+    const { failure, absent, notes, knowsCells } = this.connection.status;
     const lines = [
       this.#outcome && ["gm-good", this.#outcome],
-      this.link.lost && ["gm-warning", "The kernel that fed this chart is gone. Run the cell again."],
+      this.connection.lost && ["gm-warning", "The kernel that made this chart is gone. Run the cell again."],
       failure && ["gm-bad", `Sampling ${failure[2] ? "has failed since" : "failed at"} ${timeOfDay(failure[0])}: ${failure[1]}`],
       ...absent.map(([worker, reason]) => ["gm-warning", `Worker ${worker} ${reason}.`]),
       ...notes.map((note) => ["", note]),
       !knowsCells && ["", "To mark cells, run `%load_ext gpu_magics` before making the monitor."],
     ].filter(Boolean);
     const prose = (words) => words.split("`").map((part, i) => (i % 2 ? el("code", {}, part) : part));
-    refill(this.notes, lines, () => lines.map(([kind, words]) => el("div", { class: kind }, ...prose(words))));
+    updateChildren(this.notes, lines, () => lines.map(([kind, words]) => el("div", { class: kind }, ...prose(words))));
   }
 }
 

@@ -1,4 +1,4 @@
-"""The live monitor: a sampler thread, the notebook's cells, and the messages that tie them to the page."""
+"""The live monitor: a sampler thread, the notebook's cells, and the messages to and from the page."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from contextlib import nullcontext, suppress
 from numbers import Real
 from time import time
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 import traitlets
 
@@ -25,32 +26,32 @@ from gpu_magics.memory.live.sampler import Sampler, fork_guard
 from gpu_magics.memory.live.samples import Sample
 from gpu_magics.memory.report.advice import hidden_advice
 from gpu_magics.memory.report.release import release_memory
-from gpu_magics.widgets.base import NotebookWidget, script
 from gpu_magics.widgets.monitor import messages, static
-from gpu_magics.widgets.monitor.open_views import Audience
+from gpu_magics.widgets.monitor.open_views import OpenViews
+from gpu_magics.widgets.notebook_widget import NotebookWidget, script
 
 if TYPE_CHECKING:
     import pandas as pd
 
 SHORTEST_INTERVAL, DEFAULT_INTERVAL, LONGEST_INTERVAL = 0.01, 0.2, 60.0
-_PICTURE_SECONDS = 3.0
-_PULSE_SECONDS = 1.0  # while a cell runs the page cannot ask whether we are alive, so we tell it
+_STATIC_FORM_SECONDS = 3.0
+_HEARTBEAT_SECONDS = 1.0  # during a cell the kernel answers no request, so it must show that it is alive
 
 
 class MemoryMonitor(NotebookWidget):
     """A live chart of each GPU's memory by owner, with the notebook's cells on its time axis.
 
-    It takes a sample every `interval` seconds, and before and after each cell, without starting CUDA or
-    waiting for the GPU. `client`, a `distributed.Client`, makes it watch that Dask cluster, at most once a
-    second. `device` limits it to one of this machine's GPUs. Once displayed it samples while a view of it is
-    open; a monitor that is never displayed samples until `close()`.
+    It takes a sample every `interval` seconds, and before and after each cell. It never initializes CUDA or
+    waits for the GPU. With `client`, a `distributed.Client`, it samples that Dask cluster, at most once a
+    second. `device` limits it to one of this machine's GPUs. After it is displayed, it samples while a view
+    of it is open. A monitor that is never displayed samples until `close()`.
     """
 
     _esm = script(
-        "common.js", *(f"monitor/{part}.js" for part in ("link", "chart", "card", "table", "monitor"))
+        "common.js", *(f"monitor/{part}.js" for part in ("connection", "chart", "card", "table", "monitor"))
     )
     _css = script("common.css", "monitor/monitor.css")
-    # What seldom changes. Samples go as messages, which are not saved with the notebook.
+    # State that seldom changes. Samples are sent as messages, which are not saved with the notebook.
     _sources: Any = traitlets.List().tag(sync=True)
     _status: Any = traitlets.Dict().tag(sync=True)
 
@@ -70,10 +71,10 @@ class MemoryMonitor(NotebookWidget):
         self._interval = float(interval)
         self._lock = threading.RLock()
         self._recording = Recording(time())
-        self._audience = Audience(self._recording.began)
+        self._views = OpenViews(self._recording.began)
         self._sampler: Sampler | None = None
-        self._sent, self._sent_at, self._pictured_at = 0, 0.0, time()
-        self._waiting: dict[str, Callable[[], None]] = {}  # what the page asked for while a cell ran
+        self._sent, self._sent_at, self._static_shown_at = 0, 0.0, time()
+        self._pending: dict[str, Callable[[], None]] = {}  # what the page asked for while a cell ran
         self._loop: asyncio.AbstractEventLoop | None = None
         with suppress(RuntimeError):
             self._loop = asyncio.get_running_loop()
@@ -109,13 +110,13 @@ class MemoryMonitor(NotebookWidget):
     # Sampling
 
     def _start(self) -> None:
-        self._sampler = Sampler(self._tick, self._pause)
+        self._sampler = Sampler(self._tick, self._current_interval)
 
-    def _pause(self) -> float:
+    def _current_interval(self) -> float:
         return max(self._interval, self._cluster.shortest_interval) if self._cluster else self._interval
 
-    def _stop_if_unwatched(self) -> None:
-        if self._sampler and self._audience.gone:
+    def _stop_if_no_views(self) -> None:
+        if self._sampler and self._views.all_closed:
             self._sampler.stop()
             self._sampler = None
             self._recording.add_gap(self._now())
@@ -124,28 +125,28 @@ class MemoryMonitor(NotebookWidget):
     def _now(self) -> float:
         return max(time(), self._recording.sampled)  # the clock can be set back
 
-    def _tick(self, hurried: bool) -> None:
+    def _tick(self, requested: bool) -> None:
         sample = None
         try:
             with nullcontext() if self._cluster else fork_guard.reading:
                 sample = self._read()
-        except Exception as error:  # printed from here, it would land in whichever cell ran last
+        except Exception as error:  # if printed, it would appear under whichever cell ran last
             with self._lock:
                 self._recording.add_failure(self._now(), error)
         with self._lock:
             if not self._sampler:
                 return
             recording, now = self._recording, self._now()
-            self._publish(recording.add(now, sample, exactly=hurried) if sample else recording.add_gap(now))
-            # Without the extension there is no telling a silent view from a busy kernel.
+            self._publish(recording.add(now, sample, exactly=requested) if sample else recording.add_gap(now))
+            # Without the extension we cannot tell a closed view from a busy kernel.
             between_cells = not self._notebook.running and self._notebook.front_end() != "unknown"
-            self._audience.pass_time(now, idle=between_cells)
-            self._stop_if_unwatched()
+            self._views.advance(now, idle=between_cells)
+            self._stop_if_no_views()
 
     def _sample_now(self) -> None:
         # A cluster takes a while to answer, and no cell should wait for that.
         if (sampler := self._sampler) and not self._cluster:
-            sampler.hurry()
+            sampler.sample_now()
 
     def _list_variables(self) -> None:
         try:
@@ -164,22 +165,22 @@ class MemoryMonitor(NotebookWidget):
                 return
             self._recording.start_cell(self._now(), cell)
             self._publish(always=True)
-        # This waits for the kernel's sending thread. A cell that keeps the GIL would hold our message back.
+        # This waits for the kernel's sending thread. Otherwise a cell that holds the GIL delays our message.
         sys.stdout.flush()
 
     def _cell_ended(self, cell: CellRun) -> None:
         with self._lock:
             if self._sampler:
-                self._list_variables()  # first: it leads the libraries to custom pools
+                self._list_variables()  # before the sample, because it also finds custom pools
         self._sample_now()
         with self._lock:
             if self._sampler:
                 self._recording.end_cell(self._now(), failed=cell.error is not None)
                 self._publish(always=True)
-        self._do_waiting()
+        self._run_pending()
         # A notebook that is saved while the monitor is live keeps this picture.
-        if self._notebook.front_end() == "batch" or time() - self._pictured_at >= _PICTURE_SECONDS:
-            self._pictured_at = time()
+        if self._notebook.front_end() == "batch" or time() - self._static_shown_at >= _STATIC_FORM_SECONDS:
+            self._static_shown_at = time()
             self._show_static()
 
     # The page
@@ -190,47 +191,47 @@ class MemoryMonitor(NotebookWidget):
         sources = [messages.source(track) for track in recording.history.tracks.values()]
         status = {
             **messages.status(recording),
-            "interval": self._pause(),
+            "interval": self._current_interval(),
             "cluster": self._cluster is not None,
             "knowsCells": front_end != "unknown",
             "closed": self._closed,
         }
-        if (sources, status) != (self._sources, self._status):  # setting a trait is slow, changed or not
+        if (sources, status) != (self._sources, self._status):  # setting a trait is slow, even if equal
             self._sources, self._status = sources, status
-        silent = recording.running or front_end == "unknown"
-        pulse = always or (silent and now - self._sent_at >= _PULSE_SECONDS)
-        if (changed or pulse) and front_end in ("page", "unknown"):
+        cannot_answer = recording.running or front_end == "unknown"
+        heartbeat = always or (cannot_answer and now - self._sent_at >= _HEARTBEAT_SECONDS)
+        if (changed or heartbeat) and front_end in ("page", "unknown"):
             self._sent, self._sent_at = self._sent + 1, now
-            self.send(*messages.update(recording, self._sent, now, None if pulse else changed))
+            self.send(*messages.update(recording, self._sent, now, None if heartbeat else changed))
 
-    def _answer(self, message: dict[str, Any]) -> None:
+    def _on_message(self, message: dict[str, Any]) -> None:
         request = message["type"]
         if request in ("free", "close"):
-            self._waiting[request] = self._free if request == "free" else self.close
-            # On the notebook's own thread, whose FFT plans these are, and never in the middle of a cell.
+            self._pending[request] = self._free if request == "free" else self.close
+            # Run it between cells and on the notebook's thread, because each thread has its own FFT plans.
             if self._loop:
-                self._loop.call_soon_threadsafe(self._do_waiting)
+                self._loop.call_soon_threadsafe(self._run_pending)
             else:
-                self._do_waiting()
+                self._run_pending()
             return
         with self._lock:
             if request == "leave":
-                self._audience.leave(message["view"])
-                self._stop_if_unwatched()
-                if self._closed and self._audience.gone:
+                self._views.remove(message["view"])
+                self._stop_if_no_views()
+                if self._closed and self._views.all_closed:
                     super()._close_model()
                 return
-            self._audience.hear(message["view"], message["page"])
+            self._views.renew(message["view"], message["page"])
             if not self._sampler and not self._closed:
-                self._audience.pass_time(self._now(), idle=False)
+                self._views.advance(self._now(), idle=False)
                 self._start()
                 if cell := self._notebook.running:
                     self._recording.start_cell(self._now(), cell)
             self.send(*messages.answer(self._recording, self._sent, self._now(), message["has"]))
 
-    def _do_waiting(self) -> None:
-        while self._waiting and not self._notebook.running:
-            self._waiting.pop(next(iter(self._waiting)))()
+    def _run_pending(self) -> None:
+        while self._pending and not self._notebook.running:
+            self._pending.pop(next(iter(self._pending)))()
 
     def _free(self) -> None:
         try:
@@ -244,19 +245,36 @@ class MemoryMonitor(NotebookWidget):
         super()._ipython_display_()
         with self._lock:
             if self._notebook.front_end() == "page":
-                self._audience.expect()
+                self._views.expect()
 
     def _close_model(self) -> None:
         with self._lock:
             self._recording.end_cell(self._now(), failed=False)
             self._publish(always=True)
-            # Jupyter cannot replace an output after a reload, or inside a box. Such a view stays, frozen.
-            if not (self._audience.reloaded or (self._audience.pages() and not self._updaters)):
+            # Jupyter cannot replace an output after a reload, or inside a box. So that view stays open.
+            if not (self._views.reloaded or (self._views.pages() and not self._updaters)):
                 super()._close_model()
 
     def _blocks(self) -> list[Block]:
         with self._lock:
             return static.blocks(self._recording)
+
+
+_monitors: WeakValueDictionary[tuple[int, int | None], MemoryMonitor] = WeakValueDictionary()
+
+
+def monitor_memory(
+    interval: float = DEFAULT_INTERVAL, client: Any = None, *, device: int | None = None
+) -> MemoryMonitor:
+    """Start a `MemoryMonitor`, as `%gpumem --live` does.
+
+    It closes the monitor that an earlier call started for the same `client` and `device`.
+    """
+    monitor = MemoryMonitor(interval, client, device=device)
+    if earlier := _monitors.get(key := (id(client), device)):
+        earlier.close()
+    _monitors[key] = monitor
+    return monitor
 
 
 def _free_here() -> str:

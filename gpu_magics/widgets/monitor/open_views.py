@@ -1,41 +1,41 @@
-"""Who is still looking. A tab that closes tells the kernel nothing, so each view must keep asking."""
+"""The monitor's open views. A closing tab does not tell the kernel, so each view must renew its lease."""
 
 LEASE_SECONDS = 150.0  # a browser lets a hidden tab run its timers only once a minute
 
 
-class Audience:
-    """Only time between cells counts against a view: while a cell runs, its messages may be waiting."""
+class OpenViews:
+    """A lease runs down only between cells, because a view's messages may have to wait during a cell."""
 
     def __init__(self, now: float) -> None:
         self._now, self._idle = now, 0.0
-        self._heard: dict[str, tuple[str, float]] = {}  # each view's page, and the idle time when it spoke
+        self._leases: dict[str, tuple[str, float]] = {}  # each view's page, and `_idle` at its last message
         self._first_page: str | None = None
-        self.expected = False  # until a view is, the monitor is there for its `history`
+        self._displayed = False  # a monitor that was never displayed keeps sampling, for its `history`
 
-    def pass_time(self, now: float, *, idle: bool) -> None:
-        self._idle += (now - self._now) * idle
+    def advance(self, now: float, *, idle: bool) -> None:
+        if idle:
+            self._idle += now - self._now
         self._now = now
 
     def expect(self) -> None:
-        """The widget has been displayed, and its view has yet to speak."""
-        self.expected = True
-        self._heard[""] = ("", self._idle)
+        """Give a lease to a view that was just displayed, and has sent no message yet."""
+        self.renew("", "")
 
-    def hear(self, view: str, page: str) -> None:
-        self.expected = True
+    def renew(self, view: str, page: str) -> None:
+        self._displayed = True
         self._first_page = self._first_page or page
-        self._heard.pop("", None)
-        self._heard[view] = (page, self._idle)
+        self.remove("")
+        self._leases[view] = (page, self._idle)
 
-    def leave(self, view: str) -> None:
-        self._heard.pop(view, None)
+    def remove(self, view: str) -> None:
+        self._leases.pop(view, None)
 
     def pages(self) -> set[str]:
-        return {page for page, idle in self._heard.values() if self._idle - idle <= LEASE_SECONDS}
+        return {page for page, idle in self._leases.values() if self._idle - idle <= LEASE_SECONDS}
 
     @property
-    def gone(self) -> bool:
-        return self.expected and not self.pages()
+    def all_closed(self) -> bool:
+        return self._displayed and not self.pages()
 
     @property
     def reloaded(self) -> bool:

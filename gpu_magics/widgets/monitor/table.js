@@ -1,13 +1,13 @@
-// More GPUs than there is room to chart: a row for each, sortable. The chosen one gets the chart.
+// A sortable table, for when there are too many GPUs to chart. Only the chosen row gets a chart.
 import { el, size } from "../common.js";
-import { percent, refill, swatch } from "./card.js";
-import { LAYERS } from "./link.js";
+import { percent, updateChildren, swatch } from "./card.js";
+import { LAYERS } from "./connection.js";
 
 const FIGURES = { Used: size, "In use": size, Cached: size, Peak: size, "Util.": percent };
 const HEADINGS = ["Device", "Fullness", ...Object.keys(FIGURES)];
 const ROW = 20; // pixels, as in monitor.css
-const IN_SIGHT = 13;
-const DRAWN = 3 * IN_SIGHT; // laying out a thousand rows would make the page stutter
+const VISIBLE_ROWS = 13;
+const DRAWN_ROWS = 3 * VISIBLE_ROWS; // laying out a thousand rows would make the page slow
 const collator = new Intl.Collator("en", { numeric: true });
 
 export class DeviceTable {
@@ -51,19 +51,19 @@ export class DeviceTable {
       column ? Number.isNaN(a) - Number.isNaN(b) || sign * (a - b) : sign * collator.compare(a, b);
     this.#order = [...values.keys()].sort((a, b) => compare(values[a][column], values[b][column]) || 0);
 
-    const first = Math.max(Math.floor(this.node.scrollTop / ROW) - IN_SIGHT, 0);
-    const drawn = this.#order.slice(first, first + DRAWN);
+    const first = Math.max(Math.floor(this.node.scrollTop / ROW) - VISIBLE_ROWS, 0);
+    const drawn = this.#order.slice(first, first + DRAWN_ROWS);
     const rows = drawn.map((index) => this.#row(index, sources[index], values[index].slice(2), readers[index]));
     const space = (count) => (count ? [el("tr", { style: `height:${count * ROW}px`, "aria-hidden": true })] : []);
     const below = sources.length - first - drawn.length;
-    refill(this.body, [first, drawn, below], () => [...space(first), ...rows, ...space(below)]);
+    updateChildren(this.body, [first, drawn, below], () => [...space(first), ...rows, ...space(below)]);
   }
 
   #row(index, source, figures, at) {
     const node = (this.#rows[index] ??= el("tr", { click: () => this.#choose(index) }));
     const texts = Object.values(FIGURES).map((format, i) => format(figures[i]));
     if (!source.splitKnown) texts[1] = `at most ${texts[1]}`;
-    refill(node, [source.title, texts], () => {
+    updateChildren(node, [source.title, texts], () => {
       const parts = LAYERS.filter((layer) => at(layer) > 0).map((layer) => {
         const part = swatch(layer);
         part.style.width = `${(100 * at(layer)) / source.total}%`;
@@ -87,7 +87,7 @@ export class DeviceTable {
     event.preventDefault();
     event.stopPropagation();
     const place = Math.min(Math.max(this.#order.indexOf(this.chosen) + step, 0), this.#order.length - 1);
-    this.node.scrollTop = Math.min(Math.max(this.node.scrollTop, (place + 1 - IN_SIGHT) * ROW), place * ROW);
+    this.node.scrollTop = Math.min(Math.max(this.node.scrollTop, (place + 1 - VISIBLE_ROWS) * ROW), place * ROW);
     this.#choose(this.#order[place]);
   }
 }

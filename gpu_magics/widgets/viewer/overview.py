@@ -1,4 +1,4 @@
-"""What a view says of a whole array: what it is, its statistics and its histogram."""
+"""The top part of a view: the array's shape, dtype, device, statistics and its histogram."""
 
 from collections.abc import Hashable, Iterator, Mapping
 from itertools import islice
@@ -14,7 +14,7 @@ from gpu_magics.cuda.presence import why_no_gpu
 from gpu_magics.display import units
 from gpu_magics.display.blocks import Block, Headline, Note
 from gpu_magics.display.table import Column, Table
-from gpu_magics.widgets.viewer.pictures import HeatPicture, HistogramPicture, short
+from gpu_magics.widgets.viewer.pictures import HeatPicture, HistogramPicture, rounded
 from gpu_magics.widgets.viewer.sheet import Cursor, Index, Sheet
 
 MOST_SUMMARIES = 32  # of a record's columns
@@ -34,7 +34,7 @@ class Overview(NamedTuple):
 def overview(name: str, x: object, sheet: Sheet) -> Overview:
     array, summary, histogram = sheet.array, None, None
     if array is None:
-        summaries, statistics = _of_records(sheet)
+        summaries, statistics = _summarize_records(sheet)
     elif reductions.is_numeric(array) and array.size:
         summary = reductions.summarise(array)
         summaries, statistics = [summary], [Table(_FIGURES, [_figures(summary)])]
@@ -48,26 +48,26 @@ def overview(name: str, x: object, sheet: Sheet) -> Overview:
     nan, inf = sum(each.nan for each in summaries), sum(each.inf for each in summaries)
     first_nan = sheet.first_bad(nan=True, inf=False) if nan else None
     first_inf = sheet.first_bad(nan=False, inf=True) if inf else None
-    alarms = [
-        f"{count:,} {kind}" + (f", {'first ' * (count > 1)}at {list(first)}" if first else "") + "."
+    warnings = [
+        f"{count:,} {kind}" + (f", {'first at' if count > 1 else 'at'} {list(first)}." if first else ".")
         for count, kind, first in ((nan, "NaN", first_nan), (inf, "inf", first_inf))
         if count
     ]
-    what, where = _identity(x, sheet)
-    headline = Headline(" ".join([f"{name}: {what}.", *alarms]), where, "warning" if alarms else "plain")
+    what, where = _what_and_where(x, sheet)
+    headline = Headline(" ".join([f"{name}: {what}.", *warnings]), where, "warning" if warnings else "plain")
     return Overview([headline, *statistics], histogram, summary, first_nan, first_inf)
 
 
 def heat_picture(sheet: Sheet, cursor: Cursor, summary: Summary | None) -> HeatPicture | None:
     if summary is None or len(cursor.axes) < 2 or summary.size < 2:
         return None
-    key = ", ".join(":" if axis in cursor.axes else str(i) for axis, i in enumerate(cursor.place))
-    name = f"[{key}]{'.T' * (cursor.axes[0] > cursor.axes[1])}"
+    key = ", ".join(":" if axis in cursor.axes else str(i) for axis, i in enumerate(cursor.position))
+    name = f"[{key}].T" if cursor.axes[0] > cursor.axes[1] else f"[{key}]"
     heat_map = reductions.heat_map(sheet.plane(cursor), summary)
     return HeatPicture(heat_map, "Values" if name == "[:, :]" else f"Values of {name}")
 
 
-def _identity(x: object, sheet: Sheet) -> tuple[str, str]:
+def _what_and_where(x: object, sheet: Sheet) -> tuple[str, str]:
     library = libraries.library_of(type(x))
     facts = library.facts(x) if library else None
     arrays = [sheet.array] if sheet.array else list(sheet.columns.values())
@@ -85,7 +85,7 @@ def _identity(x: object, sheet: Sheet) -> tuple[str, str]:
     if facts and facts.dtype and sheet.frame is not None and "value" in sheet.columns and sheet.shape[1] > 1:
         entries = units.counted(sheet.shape[0], "entry", "entries")
         return f"sparse {_dimensions(facts.shape)} {facts.dtype}, {entries}", where
-    rows = f"{_dimensions(sheet.shape[:-1])} record{'s' * (prod(sheet.shape[:-1]) != 1)}"
+    rows = f"{_dimensions(sheet.shape[:-1])} {'record' if prod(sheet.shape[:-1]) == 1 else 'records'}"
     return f"{rows} of {units.counted(sheet.shape[-1], 'field')}", where
 
 
@@ -93,7 +93,7 @@ def _dimensions(shape: tuple[int, ...]) -> str:
     return " × ".join(f"{length:,}" for length in shape)
 
 
-def _of_records(sheet: Sheet) -> tuple[list[Summary], list[Block]]:
+def _summarize_records(sheet: Sheet) -> tuple[list[Summary], list[Block]]:
     columns: Mapping[Hashable, Dense] = sheet.columns
     if sheet.frame is not None:
         columns = {name: present_values(column) for name, column in sheet.frame.items()}
@@ -122,4 +122,4 @@ def _figures(summary: Summary) -> list[str]:
     low, high, mean, std = summary[4:]
     if low is None or high is None or mean is None or std is None:
         return [*counts, *["none"] * 4]
-    return [*counts, short(low, high), short(high, low), short(mean, low), short(std)]
+    return [*counts, rounded(low, high), rounded(high, low), rounded(mean, low), rounded(std)]

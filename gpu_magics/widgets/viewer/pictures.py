@@ -19,7 +19,7 @@ _BARS, _FILLS = " ▁▂▃▄▅▆▇█", "·░▒▓█"
 _TEXT_CELLS = (8, 64)
 
 
-def short(value: float, beside: float = 0) -> str:
+def rounded(value: float, beside: float = 0) -> str:
     """Format with four digits, or with enough to differ from `beside`. Integers keep all their digits."""
     if isinstance(value, int):
         return f"{value:,}"
@@ -36,7 +36,7 @@ class HistogramPicture:
     def text(self) -> str:
         counts = self.histogram.counts
         bars = "".join(_BARS[-(-count * (len(_BARS) - 1) // max(*counts, 1))] for count in counts)
-        return f"{short(self.low, self.high)} {bars} {short(self.high, self.low)}"
+        return f"{rounded(self.low, self.high)} {bars} {rounded(self.high, self.low)}"
 
     def html(self) -> str:
         counts = self.histogram.counts
@@ -46,7 +46,9 @@ class HistogramPicture:
         chart.boxes((((k + 0.08) * step, HEIGHT - h, step * 0.84, h) for k, h in heights.items()), "#2b8fcb")
         chart.line(0, HEIGHT, WIDTH, HEIGHT)
         title = f"Finite values; the tallest bar is {max(counts):,}"
-        ends = f'<span style="float:right">{short(self.high, self.low)}</span>{short(self.low, self.high)}'
+        ends = (
+            f'<span style="float:right">{rounded(self.high, self.low)}</span>{rounded(self.low, self.high)}'
+        )
         return _figure("gm-histogram", title, chart, ends)
 
 
@@ -82,7 +84,7 @@ class HeatPicture:
         kinds = ("NaN", _NAN, heat.has_nan), ("inf", _INF, heat.has_inf)
         found = [(name, colour) for name, colour, where in kinds if where.any()]
         keys = html_legend(found, "●", "text-shadow:0 0 2px #000")
-        scale = f"{short(heat.low, heat.high)} {ramp} {short(heat.high, heat.low)}"
+        scale = f"{rounded(heat.low, heat.high)} {ramp} {rounded(heat.high, heat.low)}"
         means = "" if heat.cell == (1, 1) else f", as means of {heat.cell[0]:,} × {heat.cell[1]:,} blocks"
         return _figure("gm-heat-map", self.slice_name + means, chart, f"{scale} &nbsp; {keys}")
 

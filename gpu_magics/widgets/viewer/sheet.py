@@ -14,16 +14,16 @@ from gpu_magics.arrays.statistics import reductions
 from gpu_magics.errors import BadValue
 
 PAGE_ROWS, PAGE_COLUMNS = 10, 8
-VECTOR_COLUMNS = 5  # a vector is wrapped, to show more than a thin strip of it
-_FEWER_COLUMNS = {"float64": 5, "complex64": 4, "complex128": 2}  # all their digits must fit across a cell
+VECTOR_COLUMNS = 5  # a vector is wrapped, so that a page shows more of it
+_FEWER_COLUMNS = {"float64": 5, "complex64": 4, "complex128": 2}  # their values have more digits
 
 Index = tuple[int, ...]
 
 
 class Cursor(NamedTuple):
-    """One element, and the axes that run down and across the page. The index picks the slice on the rest."""
+    """The selected element, and the axes of the rows and columns. On other axes, it selects the slice."""
 
-    place: Index
+    position: Index
     axes: Index
 
 
@@ -32,7 +32,7 @@ class Page(NamedTuple):
     column_labels: list[str]
     cells: list[list[str]]
     first: Index  # the row and column of the top left cell; for a vector, its one index
-    steps: Index  # from one page to the next, likewise
+    steps: Index  # the distance to the next page, on the same axes
 
 
 class Sheet:
@@ -41,7 +41,7 @@ class Sheet:
     def __init__(self, x: object) -> None:
         self.array: Dense | None = None
         self.columns: Mapping[Hashable, Dense] = {}
-        self.frame: pd.DataFrame | None = None  # a table comes to the host whole
+        self.frame: pd.DataFrame | None = None  # a table is copied to the host in full
         found = dense.read(x)
         if isinstance(found, Dense) and not found.dtype.names:
             self.array, self.shape = found, found.shape
@@ -50,7 +50,7 @@ class Sheet:
             arrays, rows = record_arrays(x, found)
         else:
             self.frame = pd.DataFrame(found, copy=False)
-            arrays = distinct((name, _shown(column)) for name, column in self.frame.items())
+            arrays = distinct((name, _column_values(column)) for name, column in self.frame.items())
             rows = (len(self.frame),)
         self.columns = flat_columns(arrays, len(rows))
         self.shape = (*(rows or (1,)), len(self.columns))
@@ -59,22 +59,21 @@ class Sheet:
         return Cursor((0,) * len(self.shape), tuple(range(len(self.shape)))[-2:])
 
     def checked(self, cursor: Cursor) -> Cursor:
-        """With negative indexes counted from the end, and those left out taken as 0."""
+        """Check and complete a cursor. Negative indexes count from the end, and missing ones are 0."""
         ndim, axes = len(self.shape), cursor.axes
-        if len(cursor.place) > ndim:
-            raise BadValue(f"{list(cursor.place)} has too many indexes for the shape {self.shape}")
-        if not all(-length <= i < length for i, length in zip(cursor.place, self.shape, strict=False)):
-            raise BadValue(f"{list(cursor.place)} is outside the shape {self.shape}")
-        movable = set(range(ndim))
-        if len(movable.intersection(axes)) != len(axes) or len(axes) != min(ndim, 2):
+        if len(cursor.position) > ndim:
+            raise BadValue(f"{list(cursor.position)} has too many indexes for the shape {self.shape}")
+        if not all(-length <= i < length for i, length in zip(cursor.position, self.shape, strict=False)):
+            raise BadValue(f"{list(cursor.position)} is outside the shape {self.shape}")
+        if len(set(range(ndim)) & set(axes)) != len(axes) or len(axes) != min(ndim, 2):
             raise BadValue(f"the rows and columns need different axes, from 0 to {ndim - 1}")
         if self.array is None and axes[1] != ndim - 1:
             raise BadValue("the fields of records are always the columns")
-        place = (*cursor.place, *(0,) * (ndim - len(cursor.place)))
-        return Cursor(tuple(i % max(length, 1) for i, length in zip(place, self.shape, strict=True)), axes)
+        position = (*cursor.position, *(0,) * (ndim - len(cursor.position)))
+        return Cursor(tuple(i % max(length, 1) for i, length in zip(position, self.shape, strict=True)), axes)
 
     def plane(self, cursor: Cursor, spans: tuple[slice, ...] = (slice(None), slice(None))) -> Dense:
-        """The slice that the cursor is in, with its rows first."""
+        """Return the slice that the cursor is in, with its rows first."""
         assert self.array is not None
         part = self.array[_key(cursor, spans)]
         return part.transposed() if list(cursor.axes) != sorted(cursor.axes) else part
@@ -86,7 +85,7 @@ class Sheet:
         wrapped = min(across, VECTOR_COLUMNS)
         steps = ((), (PAGE_ROWS * wrapped,), (PAGE_ROWS, across))[len(cursor.axes)]
         first = tuple(
-            cursor.place[axis] // step * step for axis, step in zip(cursor.axes, steps, strict=True)
+            cursor.position[axis] // step * step for axis, step in zip(cursor.axes, steps, strict=True)
         )
         spans = tuple(slice(start, start + step) for start, step in zip(first, steps, strict=True))
         if len(steps) < 2:
@@ -118,15 +117,15 @@ class Sheet:
 
 def _key(cursor: Cursor, spans: tuple[slice, ...]) -> tuple[int | slice, ...]:
     by_axis = dict(zip(cursor.axes, spans, strict=False))
-    return tuple(by_axis.get(axis, i) for axis, i in enumerate(cursor.place))
+    return tuple(by_axis.get(axis, i) for axis, i in enumerate(cursor.position))
 
 
-def _shown(column: "pd.Series[Any]") -> Dense:
-    """Objects keep both the exact integers and the <NA> of a nullable column."""
+def _column_values(column: "pd.Series[Any]") -> Dense:
+    """Convert a column. One with <NA> becomes objects, so that its integers stay exact."""
     exact = isinstance(column.dtype, np.dtype) or not column.hasnans
     return LibraryDense(column.to_numpy(None if exact else object))
 
 
 def _texts(part: Dense) -> list[str]:
-    """NumPy writes a number with the fewest digits that give the same value back."""
+    """Format each value with the fewest digits that identify it exactly."""
     return [str(value) for value in part.to_host().flat]

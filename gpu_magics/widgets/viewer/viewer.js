@@ -1,7 +1,7 @@
 // The array viewer's page. The kernel draws the statistics and pictures; this adds the table and its controls.
 import { el, hideStaticForm, send } from "../common.js";
 
-const PATIENCE_MS = 500;
+const NOTICE_DELAY_MS = 500;
 const figure = (number) => number.toLocaleString("en");
 
 function render({ model, el: host }) {
@@ -10,40 +10,40 @@ function render({ model, el: host }) {
   const pagers = [pager(0, "↑", "↓"), pager(1, "←", "→")];
   const jump = el("input", {
     "aria-label": "Go to index",
-    keydown: (event) => event.key === "Enter" && ask({ typed: jump.value }),
+    keydown: (event) => event.key === "Enter" && request({ typed: jump.value }),
   });
   const finders = el("span");
-  const refresh = button("Refresh", "Take the statistics and pictures again", () => ask({ refresh: true }));
+  const refresh = button("Refresh", "Compute the statistics and pictures again", () => request({ refresh: true }));
   const controls = el("div", { class: "gm-controls" }, ...pagers.map((each) => each.node), jump, finders, refresh);
   const table = el("div", { class: "gm-page" });
   const notice = el("div", { class: "gm-notice", role: "status" });
   const classes = "gm-widget gm-viewer mathjax_ignore tex2jax_ignore";
-  // Without the attribute, JupyterLab takes typing for its own shortcuts.
+  // Without the attribute, JupyterLab handles typed keys as its own shortcuts.
   host.append(el("div", { class: classes, "data-lm-suppress-shortcuts": "" }, head, slicer, controls, table, notice));
   host.append(hideStaticForm(model));
   let timer;
 
-  function ask(message) {
+  function request(message) {
     clearTimeout(timer);
-    if (send(model, message)) timer = setTimeout(tell, PATIENCE_MS, "Waiting for the kernel…");
-    else tell("The kernel that made this view is gone. Run the cell again.");
+    if (send(model, message)) timer = setTimeout(showNotice, NOTICE_DELAY_MS, "Waiting for the kernel…");
+    else showNotice("The kernel that made this view is gone. Run the cell again.");
   }
 
-  function tell(words) {
+  function showNotice(words) {
     notice.textContent = words;
     notice.hidden = !words;
   }
 
-  /** Move along the axes in `changes`, and stay where we are on the others. */
+  /** Moves along the axes in `changes`, and keeps the position on the others. */
   function move(changes, { axes = model.get("_body").axes, marked = false } = {}) {
-    ask({ place: model.get("_body").place.map((i, axis) => changes[axis] ?? i), axes, marked });
+    request({ position: model.get("_body").position.map((i, axis) => changes[axis] ?? i), axes, marked });
   }
 
   function button(text, title, click) {
     return el("button", { title, "aria-label": text.length > 1 ? text : title, click }, text);
   }
 
-  /** The buttons and the range for the rows (direction 0) or the columns (1). */
+  /** Makes the buttons and the range for the rows (direction 0) or the columns (1). */
   function pager(direction, back, forth) {
     const noun = direction ? "columns" : "rows";
     const turn = (pages) => () => {
@@ -98,20 +98,20 @@ function render({ model, el: host }) {
     return el("label", {}, `axis ${axis}`, input, `of ${figure(length)}`);
   }
 
-  function drawSlicer({ axes, place, cells }, { shape, isRecords }) {
+  function drawSlicer({ axes, position, cells }, { shape, isRecords }) {
     slicer.hidden = shape.length < 3 || !cells.length;
     if (slicer.hidden) return;
-    // Rebuilding it for every page would take the focus from an input that is being stepped.
+    // Rebuilding it for every page would take the focus from an input that is in use.
     if (slicer.dataset.layout !== (slicer.dataset.layout = `${axes} ${shape}`)) {
       const pickers = isRecords ? [axisPicker(0, shape.length - 1)] : [0, 1].map((d) => axisPicker(d, shape.length));
       const fixed = shape.flatMap((length, axis) => (axes.includes(axis) ? [] : [indexPicker(axis, length)]));
       slicer.replaceChildren(...fixed, ...pickers);
     }
-    for (const input of slicer.querySelectorAll("input")) input.value = place[input.dataset.axis];
+    for (const input of slicer.querySelectorAll("input")) input.value = position[input.dataset.axis];
   }
 
-  function drawTable({ row_labels, column_labels, cells, first, axes, place, marked }) {
-    const [down, across = 0] = axes.map((axis, direction) => place[axis] - first[direction]);
+  function drawTable({ row_labels, column_labels, cells, first, axes, position, marked }) {
+    const [down, across = 0] = axes.map((axis, direction) => position[axis] - first[direction]);
     const width = column_labels.length;
     const mark = marked ? (axes.length > 1 ? down * width + across : down) : -1;
     const rows = cells.map((row, r) => {
@@ -131,7 +131,7 @@ function render({ model, el: host }) {
     head.innerHTML = html; // made by display blocks, which escape the user's text
     jump.placeholder = `Go to ${shape.map((length) => Math.floor(length / 2)).join(", ")}`;
     jump.hidden = shape.reduce((size, length) => size * length, 1) < 2;
-    const finder = (kind) => button(`First ${kind}`, `Go to the first ${kind}`, () => ask({ find: kind }));
+    const finder = (kind) => button(`First ${kind}`, `Go to the first ${kind}`, () => request({ find: kind }));
     finders.replaceChildren(...findable.map(finder));
     finders.hidden = !findable.length;
   }
@@ -139,7 +139,7 @@ function render({ model, el: host }) {
   function drawBody() {
     const [body, facts] = [model.get("_body"), model.get("_head")];
     clearTimeout(timer);
-    tell(body.notice ?? "");
+    showNotice(body.notice ?? "");
     drawSlicer(body, facts);
     for (const each of pagers) each.update(body, facts.shape);
     drawTable(body);

@@ -10,27 +10,26 @@ from traitlets import Dict
 from gpu_magics.display.blocks import Block, Note, as_html
 from gpu_magics.display.table import Column, Table
 from gpu_magics.errors import BadType, BadValue, Unavailable
-from gpu_magics.widgets.base import NotebookWidget, script
+from gpu_magics.widgets.notebook_widget import NotebookWidget, script
+from gpu_magics.widgets.viewer.array_reference import ArrayReference
 from gpu_magics.widgets.viewer.overview import heat_picture, overview
-from gpu_magics.widgets.viewer.pictures import HeatPicture
-from gpu_magics.widgets.viewer.sheet import Cursor, Page, Sheet
-from gpu_magics.widgets.viewer.subject import Subject
+from gpu_magics.widgets.viewer.sheet import Cursor, Sheet
 
 _INDEX = re.compile(r"[\[(]?\s*(-?\d{1,30}(?:(?:\s*,\s*|\s+)-?\d{1,30})*)[\s,]*[\])]?")
 
 
 def view(x: object, *, name: str | None = None) -> "ArrayView":
-    """What `%gpuview` shows: statistics, a histogram, a heat map and a table that pages through `x`.
+    """Show `x` as `%gpuview` does: statistics, a histogram, a heat map and a table of values.
 
-    It takes whatever `to_frame` does. The array is reduced where it is, and only the page in sight is copied.
-    An array that a variable holds is not kept alive. A temporary, such as `x.T`, is kept until the view
-    closes, and `%gpumem` lists it as hidden. `name` is the title.
+    It accepts whatever `to_frame` accepts. Statistics are computed on the array's device, and only the
+    visible page is copied. The view does not keep a variable's array alive. A temporary, such as `x.T`, is
+    kept until the view closes, and `%gpumem` lists it as hidden. `name` is the title.
     """
     return ArrayView(x, name)
 
 
 class ArrayView(NotebookWidget):
-    """Made by `view`. Its methods do what its buttons do, also where there is no page."""
+    """The result of `view`. Its methods do the same as its buttons, and also work without a browser."""
 
     _esm = script("common.js", "viewer/viewer.js")
     _css = script("common.css", "viewer/viewer.css")
@@ -40,17 +39,17 @@ class ArrayView(NotebookWidget):
 
     def __init__(self, x: object, name: str | None = None) -> None:
         sheet = Sheet(x)
-        self._subject = Subject(x, name, lambda: self._end("Its memory was released"))
+        self._reference = ArrayReference(x, name, lambda: self._end("Its memory was released"))
         self._notice = ""
         self._answers = 0
-        self._waiting: dict[str, Any] | None = None
+        self._pending: dict[str, Any] | None = None
         try:
-            self._survey(x, sheet, sheet.start())
+            self._summarize(x, sheet, sheet.start())
             super().__init__(_head=self._head_state(), _body=self._body_state(marked=False))
         except BaseException:
-            self._subject.release()
+            self._reference.release()
             raise
-        self._cleanup.callback(self._subject.release)
+        self._cleanup.callback(self._reference.release)
         self._cleanup.callback(self._notebook.cell_ended.subscribe(lambda _: self._after_cell()))
 
     def go_to(self, *index: int, axes: tuple[int, int] | None = None) -> "ArrayView":
@@ -60,7 +59,7 @@ class ArrayView(NotebookWidget):
                 tuple(map(operator.index, index)), tuple(map(operator.index, axes or self._cursor.axes))
             )
         except TypeError:
-            raise BadType("an index is whole numbers, one for each axis, as in go_to(3, 40)") from None
+            raise BadType("give one whole number for each axis, as in go_to(3, 40)") from None
         return self._move(cursor, marked=True)
 
     def first_nan(self) -> "ArrayView":
@@ -68,28 +67,27 @@ class ArrayView(NotebookWidget):
         return self._find("NaN")
 
     def refresh(self) -> "ArrayView":
-        """Take the statistics and pictures again, after the array has changed."""
+        """Compute the statistics and pictures again, after the array has changed."""
         x = self._array()
         sheet = Sheet(x)
-        self._survey(x, sheet, self._cursor if sheet.shape == self._shape else sheet.start())
+        self._summarize(x, sheet, self._cursor if sheet.shape == self._shape else sheet.start())
         self._show_static()
         return self._publish(marked=False)
 
     def _array(self) -> object:
-        if not self._closed and self._subject.is_gone():
-            self._end(f"`{self._subject.name}` is gone")
+        self._end_if_gone()
         if self._closed:
-            raise Unavailable(f"the view of {self._subject.name} has ended; make a new one")
-        return self._subject.get()
+            raise Unavailable(f"the view of {self._reference.name} has ended; make a new one")
+        return self._reference.get()
 
     def _sheet(self) -> Sheet:
         x = self._array()
         return self._host_table or Sheet(x)
 
-    def _survey(self, x: object, sheet: Sheet, cursor: Cursor) -> None:
-        self._overview = overview(self._subject.name, x, sheet)
-        self._heat: HeatPicture | None = heat_picture(sheet, cursor, self._overview.summary)
-        self._page: Page = sheet.page(cursor)
+    def _summarize(self, x: object, sheet: Sheet, cursor: Cursor) -> None:
+        self._overview = overview(self._reference.name, x, sheet)
+        self._heat = heat_picture(sheet, cursor, self._overview.summary)
+        self._page = sheet.page(cursor)
         self._cursor, self._shape, self._is_records = cursor, sheet.shape, sheet.array is None
         self._host_table = None if sheet.frame is None else sheet  # our own copy, and slow to make again
 
@@ -98,44 +96,48 @@ class ArrayView(NotebookWidget):
         if sheet.shape != self._shape:  # resized in place
             return self.refresh()
         cursor = sheet.checked(cursor)
-        if _plane(cursor) != _plane(self._cursor):
+        if _slice_of(cursor) != _slice_of(self._cursor):
             self._heat = heat_picture(sheet, cursor, self._overview.summary)
         self._page, self._cursor = sheet.page(cursor), cursor
         return self._publish(marked=marked)
 
     def _find(self, kind: str) -> "ArrayView":
-        place = self._sheet().first_bad(nan=kind == "NaN", inf=kind == "inf")
-        if place is None:
-            raise BadValue(f"{self._subject.name} has no {kind}")
-        return self._move(self._cursor._replace(place=place), marked=True)
+        position = self._sheet().first_bad(nan=kind == "NaN", inf=kind == "inf")
+        if position is None:
+            raise BadValue(f"{self._reference.name} has no {kind}")
+        return self._move(self._cursor._replace(position=position), marked=True)
+
+    def _end_if_gone(self) -> None:
+        if not self._closed and self._reference.is_gone():
+            self._end(f"`{self._reference.name}` is gone")
 
     def _end(self, reason: str) -> None:
         self._notice = f"{reason}, so this is the last picture of it."
         self.close()
 
     def close(self) -> None:
-        """Let go of the array, and leave a static picture in the notebook."""
+        """Release the array, and leave a static picture in the notebook."""
         self._host_table = None
         super().close()
 
     # The page
 
-    def _answer(self, message: dict[str, Any]) -> None:
-        # A running cell may be writing the array, or capturing a graph where the gate cannot see it.
+    def _on_message(self, message: dict[str, Any]) -> None:
+        # A running cell may be writing the array, or capturing a graph in a way that we cannot detect.
         if self._notebook.running:
-            self._waiting = message
+            self._pending = message
             return
         self._answers += 1
         try:
-            self._obey(message)
+            self._handle_request(message)
         except Exception as error:  # it belongs to no cell, so it is shown here
             if not self._closed:
                 self._body = {**self._body, "notice": str(error), "answers": self._answers}
 
-    def _obey(self, message: dict[str, Any]) -> None:
+    def _handle_request(self, message: dict[str, Any]) -> None:
         match message:
-            case {"place": place, "axes": axes, "marked": marked}:
-                self._move(Cursor(tuple(place), tuple(axes)), marked=marked)
+            case {"position": position, "axes": axes, "marked": marked}:
+                self._move(Cursor(tuple(position), tuple(axes)), marked=marked)
             case {"typed": typed}:
                 if not (numbers := _INDEX.fullmatch(typed.strip())):
                     example = ", ".join(str(length // 2) for length in self._shape)
@@ -147,11 +149,10 @@ class ArrayView(NotebookWidget):
                 self.refresh()
 
     def _after_cell(self) -> None:
-        if self._subject.is_gone():
-            self._end(f"`{self._subject.name}` is gone")
-        elif self._waiting is not None:
-            message, self._waiting = self._waiting, None
-            self._answer(message)
+        self._end_if_gone()
+        if not self._closed and self._pending is not None:
+            message, self._pending = self._pending, None
+            self._on_message(message)
 
     def _publish(self, *, marked: bool) -> "ArrayView":
         with self.hold_sync():
@@ -171,7 +172,7 @@ class ArrayView(NotebookWidget):
     def _body_state(self, *, marked: bool) -> dict[str, object]:
         return {**self._page._asdict(), **self._cursor._asdict(), "marked": marked, "answers": self._answers}
 
-    # Where there is no page
+    # The static form
 
     def _head_blocks(self) -> list[Block]:
         pictures: tuple[Block | None, ...] = (self._overview.histogram, self._heat)
@@ -190,5 +191,5 @@ class ArrayView(NotebookWidget):
             yield Note(self._notice, "warning")
 
 
-def _plane(cursor: Cursor) -> object:
-    return cursor.axes, [i for axis, i in enumerate(cursor.place) if axis not in cursor.axes]
+def _slice_of(cursor: Cursor) -> object:
+    return cursor.axes, [i for axis, i in enumerate(cursor.position) if axis not in cursor.axes]

@@ -1,6 +1,6 @@
 """Records a short session on a real GPU, for the tests and for the pictures in the docs.
 
-python -m tests.widgets.monitor.record tests/monitor/session.json
+python -m tests.widgets.monitor.record tests/widgets/monitor/session.json
 """
 
 import argparse

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from gpu_magics.memory.live.largest_variables import Variable, Variables
-from gpu_magics.memory.live.recording import Mark, Recording
+from gpu_magics.memory.live.recording import CellMark, Recording
 from gpu_magics.memory.live.samples import Figures, Sample, Source
 
 SESSION = Path(__file__).with_name("session.json")
@@ -22,9 +22,9 @@ def recorded(ending):
     recording = Recording(session["rows"][0][0] + shift)
     for moment, cell, *figures in session["rows"]:
         sample = Sample([(source, Figures(*figures))], tuple(session["notes"]))
-        recording.history.add(moment + shift, cell, sample.gauges)
+        recording.history.add(moment + shift, cell, sample.devices)
     for number, start, end, *rest in session["marks"]:
-        recording.marks.append(Mark(number, start + shift, end + shift, *rest))
+        recording.marks.append(CellMark(number, start + shift, end + shift, *rest))
     recording.add(ending, sample)
     recording.variables = Variables(tuple(Variable(*each) for each in session["variables"]))
     return recording, sample

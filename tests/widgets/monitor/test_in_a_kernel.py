@@ -27,7 +27,7 @@ def module_kernel():
             from gpu_magics.widgets.monitor import open_views
 
             card = Card()
-            sampler.HURRY_SECONDS = 1.0  # for a busy machine
+            sampler.REQUEST_SECONDS = 1.0  # for a busy machine
             card.install()
             registry = getattr(ipywidgets.widgets.widget, "_instances", None)
             models = lambda: ipywidgets.Widget.widgets if registry is None else registry
@@ -37,7 +37,7 @@ def module_kernel():
 
 @pytest.fixture
 def page(kernel):
-    kernel.run("card.reset(); monitor_audience.LEASE_SECONDS = 150")
+    kernel.run("card.reset(); open_views.LEASE_SECONDS = 150")
     return Page(kernel)
 
 
@@ -112,7 +112,7 @@ def test_it_stops_with_its_last_view_and_resumes_with_its_history(kernel, page):
 
 
 def test_a_tab_that_vanishes_expires_but_not_during_a_cell(kernel, page):
-    reply = kernel.run(f"monitor_audience.LEASE_SECONDS = 1.5; time.sleep(2); print({SAMPLERS})")
+    reply = kernel.run(f"open_views.LEASE_SECONDS = 1.5; time.sleep(2); print({SAMPLERS})")
     assert reply.stdout == "1\n"
     page.listen(2.5)
     assert kernel.get(SAMPLERS) == 0
@@ -145,6 +145,15 @@ def test_fifty_runs_leave_one_sampler_and_one_model(kernel, page, source):
         assert "update_display_data" in map(kind_of, kernel.run(f"{undo} gpu_magics").messages)
         assert kernel.get(f"({SAMPLERS}, {OPEN_MODELS})") == (0, 0)
     kernel.run("%load_ext gpu_magics")
+
+
+def test_monitor_memory_closes_only_the_monitor_of_the_same_devices(kernel):
+    kernel.run("""
+        from gpu_magics import MemoryMonitor, monitor_memory
+        own, first, second = MemoryMonitor(), monitor_memory(), monitor_memory(0.5)
+    """)
+    assert kernel.get("(own._closed, first._closed, second._closed)") == (False, True, False)
+    kernel.run("own.close(); second.close()")
 
 
 def test_the_default_interval_is_a_setting(kernel):
@@ -212,7 +221,7 @@ def test_a_script_forks_between_readings_and_exits_with_the_monitor_on():
                 time.sleep(0.03)
                 return read(device)
 
-        local.read_ledgers, local.TRUSTED_SECONDS = slowly, 0
+        local.read_ledgers = slowly
         monitor = gpu_magics.MemoryMonitor(0.01)
         for _ in range(10):
             time.sleep(0.02)

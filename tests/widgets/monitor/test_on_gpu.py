@@ -8,8 +8,8 @@ import pytest
 import gpu_magics
 from gpu_magics.memory.cluster.poll import ClusterPoll
 from gpu_magics.memory.live.samples import LAYERS
+from tests.memory.cluster.clusters import local_client
 from tests.support.child import run_python
-from tests.widgets.monitor.clusters import local_client
 from tests.widgets.monitor.page import Page, column, content_of
 
 pytestmark = pytest.mark.gpu

@@ -51,7 +51,7 @@ def test_a_pool_that_tells_only_its_size_is_not_called_unused():
     assert (source_of(found).labels[0], figures_of(found, None).in_use) == ("In use or cached", 20 * GiB)
 
 
-def test_fluttering_utilisation_is_recorded_once_a_second_and_a_jump_at_once():
+def test_noisy_utilisation_is_recorded_once_a_second_and_a_jump_at_once():
     recording = Recording(BEGAN)
     shares = {0: 0.5, 0.2: 0.52, 0.4: 0.49, 1.0: 0.49, 1.2: 0.9}
     samples = {t: Sample([(GPU, Figures(1, 0, 0, 0, None, 1, share))]) for t, share in shares.items()}
@@ -64,7 +64,7 @@ def test_only_changes_are_kept_but_the_clock_moves():
     assert (changed, recording.sampled) == ([True, False, True, False, False], BEGAN + 4)
 
 
-def test_a_hosts_fidgeting_is_no_change():
+def test_tiny_changes_on_a_host_are_ignored():
     recording, host = Recording(BEGAN), Source("", None, "host", TOTAL)
     recording.add(BEGAN, sample(GiB, source=host))
     assert not recording.add(BEGAN + 1, sample(GiB + 4096, source=host))
@@ -150,7 +150,7 @@ def test_the_static_picture_of_little_use_is_scaled_to_it(peak, top):
 
 def test_the_static_form_of_many_devices_lists_the_fullest():
     recording = Recording(BEGAN)
-    many = [sample(n * GiB, source=Source(str(n), n, "GPU", TOTAL)).gauges[0] for n in range(60)]
+    many = [sample(n * GiB, source=Source(str(n), n, "GPU", TOTAL)).devices[0] for n in range(60)]
     recording.add(BEGAN, Sample(many))
     lines = as_text(static.blocks(recording)).splitlines()
     assert (lines[0][:11], lines[2][:6], len(lines)) == ("60 devices.", "GPU 59", 53)

@@ -1,4 +1,4 @@
-"""How a view refers to its array: weakly where a variable keeps it, and otherwise in plain sight."""
+"""A view's reference to its array. It is weak if a variable holds the array; if not, reports list it."""
 
 import sys
 import weakref
@@ -22,16 +22,16 @@ def variables_in_sight() -> dict[str, object]:
 
 
 def name_of(x: object, variables: Mapping[str, object]) -> str | None:
-    """The expression that reaches this very object."""
+    """Return an expression that refers to `x` itself."""
     direct = next((name for name, value in variables.items() if value is x), None)
     found = () if direct else find_arrays(variables, seconds=_SEARCH_SECONDS).arrays
     return next((each.name for each in found if each.array is x), direct)
 
 
-class Subject:
-    """A dict cannot be referred to weakly, so records are kept member by member."""
+class ArrayReference:
+    """A dict allows no weak reference, so for records there is one reference to each member."""
 
-    def __init__(self, x: object, name: str | None, let_go: Callable[[], object]) -> None:
+    def __init__(self, x: object, name: str | None, on_release: Callable[[], object]) -> None:
         variables = variables_in_sight()
         known_as = name_of(x, variables)
         self.name = name or known_as or "array"
@@ -50,10 +50,10 @@ class Subject:
                 with suppress(TypeError):  # numbers, lists and the like allow no weak reference
                     self._weak[key] = weakref.ref(part)
         self._strong = {key: None if key in self._weak else part for key, part in parts.items()}
-        self._forget: Callable[[], object] = lambda: None
+        self._unlist: Callable[[], object] = lambda: None
         if len(self._weak) < len(parts):
-            self._forget = held_by_viewers.hold(
-                f"%gpuview {self.name}", self._strong if self._is_records else x, let_go
+            self._unlist = held_by_viewers.hold(
+                f"%gpuview {self.name}", self._strong if self._is_records else x, on_release
             )
 
     def is_gone(self) -> bool:
@@ -64,5 +64,5 @@ class Subject:
         return parts if self._is_records else parts[None]
 
     def release(self) -> None:
-        self._forget()
+        self._unlist()
         self._strong, self._weak = {}, {}

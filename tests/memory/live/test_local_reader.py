@@ -31,7 +31,7 @@ def card(monkeypatch):
 
 
 def layers(card):
-    return [count / GiB for count in card.read().gauges[0][1][:4]]
+    return [count / GiB for count in card.read().devices[0][1][:4]]
 
 
 def test_a_change_within_the_pools_needs_no_list_of_processes(card):

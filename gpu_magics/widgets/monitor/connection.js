@@ -1,4 +1,4 @@
-// A view's copy of the kernel's recording, and its knowledge of how fresh that copy is.
+// A view's copy of the kernel's recording, and the age of that copy.
 import { send } from "../common.js";
 
 export const LAYERS = ["inUse", "cached", "rest", "others", "unattributed"];
@@ -9,7 +9,7 @@ const GRACE = 3; // seconds for a message to arrive
 const clock = () => Date.now() / 1000;
 const randomId = () => Math.random().toString(36).slice(2);
 
-/** The index of the last value that is at most `limit`, or -1. */
+/** Returns the index of the last value that is at most `limit`, or -1. */
 export function lastAtMost(length, valueAt, limit) {
   let [low, high] = [0, length];
   while (low < high) {
@@ -20,7 +20,7 @@ export function lastAtMost(length, valueAt, limit) {
   return low - 1;
 }
 
-/** One device's rows, an array for each column. A row holds until the next. NaN is unknown. */
+/** One device's rows, an array for each column. A row is valid until the next. NaN is unknown. */
 export class Track {
   peaks = { used: -1, inUse: -1 }; // row indices
   known = new Set(); // the columns that ever had a figure
@@ -46,15 +46,15 @@ export class Track {
   }
 }
 
-export class Link {
+export class Connection {
   tracks = [];
   marks = [];
-  sampled = NaN; // by the kernel's clock, as every time here is
+  sampled = NaN; // by the kernel's clock
   lost = false;
-  #count = null; // of the updates that we have had without a gap; null asks for everything
-  #offset = 0;
-  #askedAt = null;
-  #heardAt = clock();
+  #count = null; // updates received without a gap; null requests the whole history
+  #clockOffset = 0;
+  #polledAt = null;
+  #receivedAt = clock();
   #changedAt = clock();
   #view = randomId();
 
@@ -65,8 +65,8 @@ export class Link {
       onMessage(message);
     };
     model.on("msg:custom", this.listener);
-    model.on("comm_live_update", this.#askSoon); // Jupyter's sign that the kernel has restarted
-    this.ask();
+    model.on("comm_live_update", this.#pollSoon); // Jupyter's sign that the kernel has restarted
+    this.poll();
   }
 
   get status() {
@@ -79,43 +79,43 @@ export class Link {
   }
 
   get now() {
-    return clock() + this.#offset;
+    return clock() + this.#clockOffset;
   }
 
-  /** Whether the kernel has missed a moment at which it should have spoken. Otherwise silence is no change. */
+  /** Whether a message from the kernel is overdue. If none is due, silence means that nothing changed. */
   get stale() {
-    const patience = GRACE + 2 * this.status.interval;
+    const timeout = GRACE + 2 * this.status.interval;
     if (this.lost || this.status.failure?.[2]) return true;
-    if (this.#heardAt + this.#offset - this.sampled > patience) return true; // it answers, but its sampler hangs
-    if (this.running) return clock() - this.#heardAt > patience;
-    return this.#askedAt !== null && clock() - Math.max(this.#askedAt, this.#heardAt) > patience;
+    if (this.#receivedAt + this.#clockOffset - this.sampled > timeout) return true; // it answers, but its sampler hangs
+    if (this.running) return clock() - this.#receivedAt > timeout;
+    return this.#polledAt !== null && clock() - Math.max(this.#polledAt, this.#receivedAt) > timeout;
   }
 
-  tell(message) {
+  send(message) {
     this.lost = !send(this.model, { ...message, view: this.#view });
   }
 
-  /** Says that we are still here, and fetches whatever we have missed. */
-  ask() {
+  /** Renews this view's lease, and fetches the updates that it missed. */
+  poll() {
     globalThis.gpuMagicsPage ??= randomId();
-    this.#askedAt ??= clock();
-    this.nextAsk = clock() + 60;
-    this.tell({ type: "ask", page: globalThis.gpuMagicsPage, has: this.#count });
+    this.#polledAt ??= clock();
+    this.nextPoll = clock() + 60;
+    this.send({ type: "ask", page: globalThis.gpuMagicsPage, has: this.#count });
   }
 
-  /** Call often. The longer nothing changes, the less often it asks. During a cell, questions would pile up. */
-  keepInTouch() {
-    const overdue = clock() >= this.nextAsk || (this.#count === null && this.#askedAt === null);
-    if (overdue && (!this.running || this.#askedAt === null)) this.ask();
+  /** Polls less often while nothing changes. During a cell, at most one request waits in the queue. */
+  pollIfDue() {
+    const overdue = clock() >= this.nextPoll || (this.#count === null && this.#polledAt === null);
+    if (overdue && (!this.running || this.#polledAt === null)) this.poll();
   }
 
   close() {
     this.model.off("msg:custom", this.listener);
-    this.model.off("comm_live_update", this.#askSoon);
-    this.tell({ type: "leave" });
+    this.model.off("comm_live_update", this.#pollSoon);
+    this.send({ type: "leave" });
   }
 
-  #askSoon = () => (this.nextAsk = 0);
+  #pollSoon = () => (this.nextPoll = 0);
 
   #receive({ type, count, now, sampled, marks }, bytes) {
     const answer = type !== "update";
@@ -134,11 +134,11 @@ export class Link {
       this.marks.push({ number, start, end, source, failed });
     }
 
-    [this.#offset, this.#heardAt, this.sampled, this.lost] = [now - clock(), clock(), sampled, false];
+    [this.#clockOffset, this.#receivedAt, this.sampled, this.lost] = [now - clock(), clock(), sampled, false];
     if (values.length || !answer) this.#changedAt = clock();
     if (answer) {
-      this.#askedAt = null;
-      this.nextAsk = clock() + Math.min(Math.max((clock() - this.#changedAt) / 4, 5), 60);
+      this.#polledAt = null;
+      this.nextPoll = clock() + Math.min(Math.max((clock() - this.#changedAt) / 4, 5), 60);
     }
   }
 }

@@ -1,4 +1,4 @@
-"""What our widgets share: showing themselves where there is a page and where there is none, and closing."""
+"""The base class of our widgets: how they are displayed, with or without a browser page, and closed."""
 
 import re
 from collections.abc import Callable
@@ -16,17 +16,17 @@ from gpu_magics.host import notebook
 _FOLDER = Path(__file__).parent
 _RELATIVE_IMPORT = re.compile(r'^import [^;]*? from "\.[^"]*";\n', re.MULTILINE)
 _NOTHING: dict[str, object] = {"text/plain": ""}
-# JupyterLab's "model not found", where the output after a static form was a widget of an earlier kernel.
+# Selects JupyterLab's "model not found" message, which replaces a widget of an earlier kernel.
 _DEAD_WIDGET = ".jp-OutputArea-child:has(.gm-static) + * .jp-OutputArea-output:not(:has(.gm-widget))"
 
 
 def script(*files: str) -> str:
-    """Files of this folder as one text. A widget is one module, so imports among them are dropped."""
+    """Join files of this folder, without their imports of each other: anywidget takes only one module."""
     return "\n".join(_RELATIVE_IMPORT.sub("", (_FOLDER / file).read_text("utf-8")) for file in files)
 
 
 class NotebookWidget(Displayable, anywidget.AnyWidget):
-    """A widget whose `_blocks` stand in for it where there is no page, and once it is closed."""
+    """A widget with a static form, `_blocks`, which is shown without a page and after closing."""
 
     _open: ClassVar[list["NotebookWidget"]] = []
     _closed = True  # until __init__ has ended
@@ -38,11 +38,11 @@ class NotebookWidget(Displayable, anywidget.AnyWidget):
         self._updaters: list[Callable[[dict[str, object]], None]] = []
         self._cleanup = ExitStack()
         self._cleanup.callback(self._notebook.closing.subscribe(lambda _: self.close()))
-        self.on_msg(lambda _widget, message, _buffers: self._answer(message))
+        self.on_msg(lambda _widget, message, _buffers: self._on_message(message))
 
         cell = self._notebook.running
         self._cell = cell and cell._replace(error=None)
-        # Running a cell again has wiped its old output, and would leave that output's model behind.
+        # Running a cell again clears its old output, but does not close the widget that was in it.
         for other in list(self._open):
             if cell and other._cell and other._cell.source == cell.source and other._cell != cell:
                 other.close()
@@ -51,7 +51,7 @@ class NotebookWidget(Displayable, anywidget.AnyWidget):
         self._closed = False
 
     def __del__(self) -> None:
-        """ipywidgets would close it here. An open widget is collected only at exit, too late to display."""
+        """Do not close, as ipywidgets would. This only runs at exit, when it is too late to display."""
 
     def close(self) -> None:
         """Stop, and leave a static picture in the notebook."""
@@ -62,7 +62,7 @@ class NotebookWidget(Displayable, anywidget.AnyWidget):
         self._show_static()
         self._close_model()
 
-    def _answer(self, message: dict[str, Any]) -> None:
+    def _on_message(self, message: dict[str, Any]) -> None:
         """Handle a message from the page. It may arrive on any thread, also while a cell runs."""
         raise NotImplementedError
 
@@ -100,9 +100,10 @@ class NotebookWidget(Displayable, anywidget.AnyWidget):
     def _ipython_display_(self) -> None:
         if self._notebook.front_end() == "unknown":
             raise NotImplementedError  # the extension is not loaded; IPython goes on to _repr_mimebundle_
-        # A reopened notebook ignores a widget's fallback. So it is an output of its own, hidden by views.
+        # A reopened notebook ignores a widget's fallback. So the static form is a separate output, which
+        # the live widget hides.
         update = self._notebook.show(self._static_output())
-        if self._notebook.front_end() != "terminal":  # which cannot replace, and would print it again
+        if self._notebook.front_end() != "terminal":  # a terminal would print each update again
             self._updaters.append(update)
         if self._has_page():
             widget, _ = super()._repr_mimebundle_() or ({}, {})

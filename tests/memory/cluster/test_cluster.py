@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 import gpu_magics
-from tests.widgets.monitor.clusters import addresses, local_client
+from tests.memory.cluster.clusters import addresses, local_client
 from tests.widgets.monitor.page import Page, content_of
 
 pytest.importorskip("distributed")
