@@ -19,8 +19,6 @@ from gpu_magics.magics.flags import Flags
 from gpu_magics.magics.session import Session
 from gpu_magics.magics.tracebacks import came_through_user_code, hide_our_frames
 
-_WARM_UPS = 3  # empty runs before the user's code, because the first calls would add microseconds to a timing
-
 
 @dataclass(frozen=True)
 class Magic:
@@ -111,8 +109,6 @@ class Call:
         code = self.code()
         if code.is_async:
             return self._run_inside_async(block, code, report_failure)
-        for _ in range(_WARM_UPS):
-            interrupts.lifted(code.emptied().run)
         result = None
         try:
             with interrupts.held(), block as result:

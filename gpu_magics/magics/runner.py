@@ -6,14 +6,13 @@ import io
 import tokenize
 import warnings
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
 from gpu_magics.host.magic_calls import translated_magic
 from gpu_magics.magics.ipython_notebook import IPythonNotebook
 
-_NOTHING = compile("", "<nothing>", "exec")
 _LAYOUT = {tokenize.NEWLINE, tokenize.NL, tokenize.COMMENT, tokenize.DEDENT, tokenize.ENDMARKER}
 
 
@@ -36,9 +35,6 @@ class Code:
         """Run once, and return the value that the cell would show."""
         exec(self.statements, self.globals, self.locals)
         return None if self.value is None else eval(self.value, self.globals, self.locals)
-
-    def emptied(self) -> "Code":
-        return replace(self, statements=_NOTHING, value=None)
 
     async def run_async(self) -> object:
         value = None

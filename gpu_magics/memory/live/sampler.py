@@ -1,7 +1,6 @@
 """The thread that takes samples."""
 
 import atexit
-import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,30 +9,6 @@ from time import monotonic
 
 REQUEST_SECONDS = 0.25  # the longest that a cell waits for a sample
 _HANG_SECONDS = 2.0  # how long to wait for a reading that hangs, as NVML does when it has lost a GPU
-
-
-class _ForkGuard(threading.local):
-    """A child forked in the middle of a reading would inherit NVML's lock, or an import's, held for ever."""
-
-    reading = threading.RLock()
-    held = False
-
-    def before(self) -> None:
-        self.held = self.reading.acquire(timeout=_HANG_SECONDS)
-
-    def in_parent(self) -> None:
-        if self.held:
-            self.reading.release()
-
-    def in_child(self) -> None:
-        _ForkGuard.reading = threading.RLock()
-
-
-fork_guard = _ForkGuard()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=fork_guard.before, after_in_parent=fork_guard.in_parent, after_in_child=fork_guard.in_child
-    )
 
 
 class Sampler:

@@ -16,13 +16,14 @@ import traitlets
 
 from gpu_magics.display.blocks import Block
 from gpu_magics.errors import BadType, BadValue
+from gpu_magics.host.forks import fork_guard
 from gpu_magics.host.notebook import CellRun
 from gpu_magics.memory.cluster.poll import ClusterPoll
 from gpu_magics.memory.live.history import Track
 from gpu_magics.memory.live.largest_variables import largest_variables
 from gpu_magics.memory.live.local import LocalReader
 from gpu_magics.memory.live.recording import Recording
-from gpu_magics.memory.live.sampler import Sampler, fork_guard
+from gpu_magics.memory.live.sampler import Sampler
 from gpu_magics.memory.live.samples import Sample
 from gpu_magics.memory.report.advice import hidden_advice
 from gpu_magics.memory.report.release import release_memory

@@ -1,24 +1,15 @@
 """A view's reference to its array. It is weak if a variable holds the array; if not, reports list it."""
 
-import sys
 import weakref
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 
 from gpu_magics.arrays.reading.columns import leaves, members
-from gpu_magics.host import notebook
 from gpu_magics.variables import held_by_viewers
+from gpu_magics.variables.in_scope import variables_in_scope
 from gpu_magics.variables.search import find_arrays
 
 _SEARCH_SECONDS = 0.05  # an array that is not found in time is held, and listed as hidden
-
-
-def variables_in_sight() -> dict[str, object]:
-    """The notebook's variables, and those of the user's function that called us."""
-    current = notebook.current()
-    frame = current.user_frame(sys._getframe())
-    in_function = frame is not None and frame.f_code.co_name.isidentifier()
-    return {**current.namespace(), **(frame.f_locals if frame and in_function else {})}
 
 
 def name_of(x: object, variables: Mapping[str, object]) -> str | None:
@@ -32,7 +23,7 @@ class ArrayReference:
     """A dict allows no weak reference, so for records there is one reference to each member."""
 
     def __init__(self, x: object, name: str | None, on_release: Callable[[], object]) -> None:
-        variables = variables_in_sight()
+        variables = variables_in_scope()
         known_as = name_of(x, variables)
         self.name = name or known_as or "array"
         held = members(x)
