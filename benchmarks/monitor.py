@@ -15,8 +15,8 @@ from tests.support.kernel import Kernel
 
 GiB = 2**30
 DAY = 86_400
-# A loop's speed wanders by more than 1% from one second to the next. So it is timed in stretches of about a
-# millisecond, and those round each sample are set against their neighbours, when the monitor is asleep.
+# A loop's speed varies by more than 1% from one second to the next. So it is timed in stretches of about a
+# millisecond. Those around each sample are compared with their neighbours, in which the monitor sleeps.
 LAUNCHES = """
 stretches, began = [], time.perf_counter()
 while time.perf_counter() - began < 6:

@@ -1,4 +1,4 @@
-"""Lets the stories run anywhere. Without a GPU, `xp` is NumPy, and a cell marked as needing one says so."""
+"""Lets the notebooks run without a GPU. Then `xp` is NumPy, and cells marked as needing a GPU are skipped."""
 
 from importlib import import_module
 
