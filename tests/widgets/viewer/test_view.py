@@ -89,7 +89,7 @@ def test_bad_indexes_are_refused_and_the_page_stays():
     for attempt, error, words in [
         (lambda: shown.go_to(4, 0), ValueError, r"\[4, 0\] is outside the shape \(4, 5\)"),
         (lambda: shown.go_to(0, 0, 0), ValueError, "too many"),
-        (lambda: shown.go_to(1.5), TypeError, "whole numbers"),
+        (lambda: shown.go_to(1.5), TypeError, "one whole number for each axis"),
         (lambda: shown.go_to(0, axes=(1, 1)), ValueError, "different axes"),
         (shown.first_nan, ValueError, "has no NaN"),
     ]:
