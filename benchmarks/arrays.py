@@ -101,10 +101,10 @@ def large_frame():
 
 def faulting_seconds():
     """One write to each page of a new array, on as many threads as `to_frame` uses."""
-    from gpu_magics.arrays.reading.transfer import STAGE_BYTES, THREADS
+    from gpu_magics.arrays.reading.transfer import STAGING_BYTES, THREADS
 
     def touch():
-        fresh = np.empty((GIB // STAGE_BYTES, STAGE_BYTES), np.uint8)
+        fresh = np.empty((GIB // STAGING_BYTES, STAGING_BYTES), np.uint8)
         with ThreadPoolExecutor(THREADS) as pool:
             list(pool.map(lambda part: part[::4096].fill(1), fresh))
         return fresh
@@ -128,8 +128,8 @@ def small_frame():
         "`to_frame`, 1,000 values, in a notebook with 50 variables",
         f"{duration(ours)}, {ours / idiom:.2f}x",
         f"{IDIOM} {duration(idiom)}",
-        "1.5x at most",
-        ours <= 1.5 * idiom,
+        "100 µs at most",
+        ours <= 100e-6,
     )
 
 

@@ -1,1 +1,1 @@
-"""What is in an array."""
+"""Reads, converts, summarises and compares the arrays of any library."""

@@ -6,17 +6,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_magics.arrays.frames.convert import to_numpy
-from gpu_magics.arrays.reading.transfer import context_of, settle
+from gpu_magics.arrays.reading.transfer import context_of, wait_or_refuse
 from gpu_magics.cpp.addresses import address_of, shape_of
 from gpu_magics.cpp.array_protocols import Exported
 from gpu_magics.cpp.c_types import dtype_of
 from gpu_magics.cpp.elements import host_elements
 from gpu_magics.cpp.pinned import pinned_array
-from gpu_magics.cuda.driver import contexts, queued_copies, waits
+from gpu_magics.cuda.driver import queued_copies, waits
 from gpu_magics.errors import BadType, BadValue
 from gpu_magics.libraries import cupy_tools, library_of
 from gpu_magics.libraries.base import ArrayFacts, DeviceBuffer
-from gpu_magics.sync import gate
+from gpu_magics.sync.capture import is_capturing
+from gpu_magics.sync.wait import wait_for_gpu
 
 
 class DeviceVec(Exported):
@@ -46,7 +47,7 @@ class DeviceVec(Exported):
 
     def copy(self) -> Self:
         """An independent vector on the same device. Waits for the work that is queued."""
-        settle()
+        wait_or_refuse()
         with context_of(self._layout):
             twin = self.empty(self.size, self.dtype)
         self._copy_bytes(twin.ptr, self.ptr, self.nbytes)
@@ -60,7 +61,7 @@ class DeviceVec(Exported):
         """
         values, handle = host_elements(host, self.dtype), _handle(stream)
         if handle is None:
-            settle()
+            wait_or_refuse()
         if values.size > self.size:
             self._resize(values.size)
         self._copy_bytes(self.ptr, values.ctypes.data, values.nbytes, handle, values)
@@ -80,7 +81,7 @@ class DeviceVec(Exported):
         if out.size < self.size or not (out.flags.c_contiguous and out.flags.writeable):
             raise BadValue(f"out must be contiguous and writable, with room for {self.size:,} elements")
         if handle is None:
-            settle()
+            wait_or_refuse()
         self._copy_bytes(out.ctypes.data, self.ptr, self.nbytes, handle, out)
         return out
 
@@ -111,7 +112,7 @@ class DeviceVec(Exported):
 
     def _resize(self, size: int) -> None:
         """The contents are lost."""
-        if gate.wait_for(contexts.contexts_in_use()):
+        if wait_for_gpu():
             queued_copies.forget_finished_copies()
         with context_of(self._layout):
             self._allocate(size, self.dtype)
@@ -122,7 +123,7 @@ class DeviceVec(Exported):
         if not nbytes:
             return
         with context_of(self._layout):
-            if not (gate.capturing(contexts.contexts_in_use()) or waits.stream_is_capturing(stream or 0)):
+            if not (is_capturing() or waits.stream_is_capturing(stream or 0)):
                 queued_copies.forget_finished_copies()
             if stream is None:
                 queued_copies.copy_now(target, source, nbytes)

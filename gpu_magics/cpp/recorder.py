@@ -50,7 +50,7 @@ class Recorder(Displayable):
 
         A column is named by its label, or else by its number. A repeated label counts up: `u[0]`, `u[1]`.
         """
-        from gpu_magics.arrays.frames.record_frame import side_by_side
+        from gpu_magics.arrays.frames.host_frames import side_by_side
 
         return side_by_side(self._named())
 

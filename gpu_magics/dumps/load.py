@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gpu_magics.arrays.frames.convert import to_frame
-from gpu_magics.arrays.frames.record_frame import side_by_side
+from gpu_magics.arrays.frames.host_frames import side_by_side
 from gpu_magics.dumps.files import path_of
 from gpu_magics.dumps.npy import stacked_records
 from gpu_magics.dumps.text_numbers import EMPTY, has_seven_decimals

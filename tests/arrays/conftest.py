@@ -21,10 +21,6 @@ class StandInDriver:
     def __call__(self, view):
         return ByInterface(view, view.ctypes.data, view)
 
-    def try_copy(self, target, source, nbytes):
-        self.copy_rows(target, source, nbytes, 1, nbytes)
-        return True
-
     def copy_rows(self, target, source, width, height, pitch):
         assert height == 1 or width <= pitch <= copies.MAX_PITCH
         self.reads.append(width * height)
@@ -35,9 +31,8 @@ class StandInDriver:
 @pytest.fixture
 def stand_in(monkeypatch):
     driver = StandInDriver()
-    stages = np.empty((transfer.THREADS, transfer.STAGE_BYTES), np.uint8)
+    buffers = np.empty((transfer.THREADS, transfer.STAGING_BYTES), np.uint8)
     for module, name, replacement in [
-        (copies, "try_copy", driver.try_copy),
         (copies, "copy_rows", driver.copy_rows),
         (
             pointers,
@@ -46,7 +41,7 @@ def stand_in(monkeypatch):
         ),
         (foreign, "require_cuda", lambda feature: None),
         (transfer, "context_of", lambda buffer: nullcontext()),
-        (transfer, "_stages", lambda: stages),
+        (transfer, "_staging_buffers", lambda: buffers),
         (device_reductions, "can_read", lambda buffer: False),
     ]:
         monkeypatch.setattr(module, name, replacement)

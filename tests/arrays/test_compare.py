@@ -13,7 +13,7 @@ from tests.arrays.samples import random_numbers, views
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "c8", "i2"])
 @pytest.mark.parametrize("equal_nan", [False, True])
 def test_it_agrees_with_isclose(place, dtype, equal_nan, monkeypatch):
-    monkeypatch.setattr(chunks, "BLOCK_ELEMENTS", 5000)
+    monkeypatch.setattr(chunks, "CHUNK_ELEMENTS", 5000)
     rng = np.random.default_rng(0)
     for view in views(dtype, 6, random_numbers):
         wide = view.astype(np.promote_types(dtype, "f8"))

@@ -6,7 +6,7 @@ import pytest
 from gpu_magics.arrays.statistics.device_reductions import source, value_type
 from tests.arrays.samples import NUMBERS
 
-KERNELS = ("summarise", "merge_summaries", "find_first", "histogram", "heat_map")
+KERNELS = ("summarise", "merge_moments", "find_first", "histogram", "heat_map")
 
 
 @pytest.mark.parametrize(
@@ -14,7 +14,7 @@ KERNELS = ("summarise", "merge_summaries", "find_first", "histogram", "heat_map"
 )
 def test_the_kernels_compile_and_use_no_local_memory(stored, value):
     nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
-    text = source(np.dtype(stored), value_type(np.dtype(value)), looks_up=stored != value)
+    text = source(np.dtype(stored), value_type(np.dtype(value)), decodes=stored != value)
     _, program = nvrtc.nvrtcCreateProgram(text.encode(), b"reductions.cu", 0, [], [])
     (status,) = nvrtc.nvrtcCompileProgram(program, 2, [b"-arch=compute_75", b"-ftz=true"])
     log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])

@@ -28,10 +28,10 @@ def test_every_layout_gives_the_same_bits(place, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["u1", "f4", "c16", PACKED], ids=str)
-def test_every_layout_survives_being_cut_into_pieces(place, dtype, monkeypatch):
-    to_numpy(place(np.zeros(32 * MIB, "u1")))  # makes the stages at their true size
-    monkeypatch.setattr(transfer, "STAGE_BYTES", 1000)
-    monkeypatch.setattr(transfer, "_STAGED_FROM", 4000)
+def test_every_layout_is_right_when_it_takes_many_copies(place, dtype, monkeypatch):
+    to_numpy(place(np.zeros(32 * MIB, "u1")))  # makes the staging buffers at their true size
+    monkeypatch.setattr(transfer, "STAGING_BYTES", 1000)
+    monkeypatch.setattr(transfer, "_THREADED_BYTES", 4000)
     for view in views(dtype, 30):
         assert same_bits(to_numpy(place(view)), view), (view.shape, view.strides)
 
@@ -47,7 +47,7 @@ def test_a_frame_holds_the_values_in_c_order(place, dtype):
         assert not view.size or same_bits(frame.to_numpy(), expected.reshape(-1, width))
 
 
-def test_a_large_array_takes_the_staged_path_whole(place):
+def test_a_large_array_is_copied_whole_by_the_threads(place):
     array = random_bits(np.random.default_rng(0), "u4", (3001, 4003))
     for view in array, array.T, array[::-1, 5:-5], array[:, ::2]:
         assert same_bits(to_numpy(place(view)), view)
@@ -69,8 +69,8 @@ def test_a_column_of_a_wide_array_is_all_that_is_copied(stand_in):
     assert stand_in.reads == [4000]
 
 
-def test_an_error_in_one_piece_ends_the_copy(stand_in, monkeypatch):
-    def fail(*piece):
+def test_an_error_in_one_copy_ends_the_download(stand_in, monkeypatch):
+    def fail(*arguments):
         raise OSError("the copy failed")
 
     x = stand_in(np.zeros(40 * MIB, "u1"))
@@ -133,10 +133,10 @@ def test_dicts_dataclasses_and_named_tuples_have_a_column_for_each_member(place)
     assert records["pos"].tolist() == [[1, 2], [3, 4]]
 
 
-@pytest.mark.parametrize("look", [to_numpy, describe, gpu_magics.view])
-def test_columns_of_one_name_are_never_merged(look):
+@pytest.mark.parametrize("read", [to_numpy, describe, gpu_magics.view])
+def test_columns_of_one_name_are_never_merged(read):
     with pytest.raises(ValueError, match="two columns would be called 'a'"):
-        look(pd.DataFrame([[1, 0.5]], columns=["a", "a"]))
+        read(pd.DataFrame([[1, 0.5]], columns=["a", "a"]))
 
 
 def test_frames_and_series_are_copied():

@@ -17,9 +17,9 @@ from tests.arrays.samples import NUMBERS, PACKED, random_numbers, views
 
 
 @pytest.fixture(autouse=True)
-def small_blocks(monkeypatch):
+def small_chunks(monkeypatch):
     """So that the host's reductions have many results to merge."""
-    monkeypatch.setattr(chunks, "BLOCK_ELEMENTS", 5000)
+    monkeypatch.setattr(chunks, "CHUNK_ELEMENTS", 5000)
 
 
 def as_summarised(view):

@@ -112,7 +112,7 @@ def test_a_copy_into_pinned_memory_is_waited_for():
     assert to_numpy(landing)[-1] == 1
 
 
-@pytest.mark.parametrize(("size", "non_blocking"), [(10, False), (10**6, True)])
+@pytest.mark.parametrize(("size", "non_blocking"), [(10, False), (10, True), (10**6, True)])
 def test_ctrl_c_ends_a_long_wait(cupy, size, non_blocking):
     x, stream = (
         cupy.zeros(size),
@@ -135,9 +135,9 @@ def test_a_capture_is_refused_and_survives(cupy):
         stream.begin_capture()
         try:
             x += 1
-            for look in to_frame, describe, view:
+            for read in to_frame, describe, view:
                 with pytest.raises(RuntimeError, match="during a CUDA graph capture"):
-                    look(x)
+                    read(x)
         finally:
             graph = stream.end_capture()
         graph.launch()
@@ -168,14 +168,14 @@ def test_a_frame_is_independent_and_not_pinned(cupy):
 def test_threads_copy_side_by_side_and_are_left_without_a_context(cupy):
     arrays, seen = [cupy.asarray(np.full(2**23, n, "f4")) for n in range(3)], {}
 
-    def look(n):
+    def read(n):
         seen[n] = (
             np.all(to_numpy(arrays[n]) == n) and to_numpy(arrays[n][:1]) == n,
             describe(arrays[n])["mean"],
             contexts.current_context(),
         )
 
-    threads = [threading.Thread(target=look, args=(n,)) for n in range(3)]
+    threads = [threading.Thread(target=read, args=(n,)) for n in range(3)]
     for step in threading.Thread.start, threading.Thread.join:
         list(map(step, threads))
     assert seen == {n: (True, n, None) for n in range(3)}
@@ -219,8 +219,8 @@ WITHOUT_THE_EXTRA = """
 ON_THE_HOST = """
     import sys, numpy
     from gpu_magics import describe, to_frame, view
-    for look in to_frame, describe, view:
-        look(numpy.ones(3))
+    for read in to_frame, describe, view:
+        read(numpy.ones(3))
     assert not {"cupy", "cuda.bindings.driver"} & set(sys.modules)
 """
 AFTER_A_FAULT = """
@@ -228,9 +228,9 @@ AFTER_A_FAULT = """
     from gpu_magics import CudaError, describe, to_frame
     x = cupy.empty(4)
     cupy.RawKernel('extern "C" __global__ void fault(int* p) { *p = 1; }', "fault")((1,), (1,), (0,))
-    for look in to_frame, describe:
+    for read in to_frame, describe:
         with pytest.raises(CudaError, match="(?i)illegal"):
-            look(x)
+            read(x)
     assert to_frame(numpy.ones(2)).value.tolist() == [1, 1]
 """
 
@@ -249,7 +249,7 @@ def test_pytorch_converts_with_neither_cupy_nor_the_bindings(children):
     assert children[WITHOUT_THE_EXTRA].result().returncode == 0
 
 
-def test_looking_at_a_host_array_leaves_the_driver_alone(children):
+def test_reading_a_host_array_leaves_the_driver_alone(children):
     assert children[ON_THE_HOST].result().returncode == 0
 
 

@@ -1,7 +1,9 @@
-"""Sets an array against a reference, a block at a time, so that neither is ever copied whole."""
+"""Compares two arrays one chunk at a time, so that neither is copied whole."""
 
+from functools import reduce
 from math import isfinite
 from numbers import Real
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,21 +11,21 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpu_magics.arrays.compare.comparison import Comparison as Comparison
-from gpu_magics.arrays.compare.tolerance import precision_of, scale_of
+from gpu_magics.arrays.compare.tolerance import default_rtol, scale_of
 from gpu_magics.arrays.frames.host_frames import frame_dtype
-from gpu_magics.arrays.reading.chunks import Block, map_blocks
-from gpu_magics.arrays.reading.columns import with_lists
+from gpu_magics.arrays.reading.chunks import Chunk, map_chunks
+from gpu_magics.arrays.reading.columns import list_as_array
 from gpu_magics.arrays.reading.dense import Dense, as_dense
 from gpu_magics.arrays.statistics.reductions import is_numeric
 from gpu_magics.display.units import counted
 from gpu_magics.errors import BadType, BadValue, Refusal
 
-WORST_PLACES = 10
+_WORST_COUNT = 10
 _LOW_BITS = 2047  # without them, any 64-bit integer is exact as a double
 
 
 class _Mismatch(NamedTuple):
-    place: tuple[int, ...]
+    position: tuple[int, ...]
     actual: Any
     expected: Any
     abs_diff: float
@@ -34,7 +36,7 @@ class _Findings(NamedTuple):
     mismatches: int
     nonfinite: int
     both_nan: int
-    max_abs: float  # -1 where there is none, like the next two
+    max_abs: float  # each maximum is -1 if there are no values for it
     max_rel: float
     max_expected: float
     worst: list[_Mismatch]
@@ -48,10 +50,10 @@ def compare(
     atol: float | None = None,
     equal_nan: bool = False,
 ) -> Comparison:
-    """Whether `|actual - expected| <= atol + rtol * |expected|` everywhere, and where it fails most.
+    """Check that `|actual - expected| <= atol + rtol * |expected|` everywhere, and list the worst elements.
 
     Each side is a dense array on any device or the host, a Series or DataFrame (by position), or a list.
-    Shapes must match. By default `rtol` suits the coarser of the two types (0 for integers), and `atol` is
+    Shapes must match. By default `rtol` suits the less precise type (0 for integers), and `atol` is
     `rtol` times the lower quartile of `|expected|` (for complex data, at least 1/64 of its peak), plus the
     rounding of a text file that `load` read.
     """
@@ -60,7 +62,7 @@ def compare(
             isinstance(tolerance, Real) and isfinite(tolerance) and tolerance >= 0
         ):
             raise BadValue(f"{name} must be a finite number, 0 or more, not {tolerance!r}")
-    left, right = _side("actual", actual, expected), _side("expected", expected, actual)
+    left, right = _read("actual", actual, expected), _read("expected", expected, actual)
     if left.shape != right.shape:
         raise BadValue(
             f"the shapes differ: actual is {left.shape} and expected is {right.shape}; reshape one"
@@ -68,27 +70,38 @@ def compare(
 
     basis = []
     if rtol is None:
-        rtol, type_name = max(precision_of(actual, left), precision_of(expected, right))
+        rtol, type_name = max(default_rtol(actual, left), default_rtol(expected, right))
         basis.append(f"rtol suits {type_name}" if rtol else "integers must be equal")
     if atol is None:
-        scale = scale_of(right) if rtol else None
-        rounding = sum(
-            x.attrs.get("precision", 0)
-            for x in (actual, expected)
-            if isinstance(x, (pd.Series, pd.DataFrame))
-        )
-        atol = rtol * (scale.size if scale else 0) + rounding
-        basis += [f"atol is rtol × {scale.size:.3g}, {scale.meaning}"] if scale else []
-        basis += [f"atol includes the file's rounding of {rounding:.3g}"] * bool(rounding)
-    return _comparison(left, right, float(rtol), float(atol), equal_nan, "; ".join(basis))
+        atol = 0.0
+        if rtol and (scale := scale_of(right)):
+            size, meaning = scale
+            atol = rtol * size
+            basis.append(f"atol is rtol × {size:.3g}, {meaning}")
+        frames = [x for x in (actual, expected) if isinstance(x, (pd.Series, pd.DataFrame))]
+        if rounding := sum(frame.attrs.get("precision", 0) for frame in frames):
+            atol += rounding
+            basis.append(f"atol includes the file's rounding of {rounding:.3g}")
+    rtol, atol = float(rtol), float(atol)
+
+    def compare_chunk(chunk: Chunk) -> _Findings:
+        a, e = (side[chunk].to_host(frame_dtype(side.dtype), "C") for side in (left, right))
+        return _compare_chunk(a, e, chunk, rtol, atol, equal_nan)
+
+    found = reduce(_merged, map_chunks(compare_chunk, left.shape), _Findings(0, 0, 0, -1, -1, -1, []))
+    max_abs, max_rel = (None if figure < 0 else figure for figure in (found.max_abs, found.max_rel))
+    worst, notes = _worst_frame(found.worst, left, right), ("; ".join(basis), _hint(found, rtol))
+    return Comparison(
+        left.shape, found.mismatches, found.nonfinite, max_abs, max_rel, rtol, atol, worst, *notes
+    )
 
 
-def _side(name: str, x: Any, other: object) -> Dense:
+def _read(name: str, x: Any, other: object) -> Dense:
     # to_frame and load give a vector as a frame of one column.
     if isinstance(x, pd.DataFrame) and x.shape[1] == 1 and len(getattr(other, "shape", (0,))) == 1:
         x = x.iloc[:, 0]
     try:
-        array = as_dense(np.array(x) if isinstance(x, (int, float, complex)) else with_lists(x))
+        array = as_dense(np.array(x) if isinstance(x, (int, float, complex)) else list_as_array(x))
     except Refusal as refusal:
         raise type(refusal)(f"{name}: {refusal}") from None
     if not is_numeric(array):
@@ -97,27 +110,14 @@ def _side(name: str, x: Any, other: object) -> Dense:
     return array
 
 
-def _comparison(
-    left: Dense, right: Dense, rtol: float, atol: float, equal_nan: bool, basis: str
-) -> Comparison:
-    def examine(block: Block) -> _Findings:
-        actual, expected = (side[block].to_host(frame_dtype(side.dtype), "C") for side in (left, right))
-        return _examine(actual, expected, block, rtol, atol, equal_nan)
-
-    found = _Findings(0, 0, 0, -1, -1, -1, [])
-    for more in map_blocks(examine, left.shape):
-        counts = [a + b for a, b in zip(found[:3], more[:3], strict=True)]
-        worst = sorted(found.worst + more.worst, key=lambda each: -_rank(each.abs_diff))[:WORST_PLACES]
-        found = _Findings._make([*counts, *map(max, found[3:6], more[3:6]), worst])
-    max_abs, max_rel = (None if figure < 0 else figure for figure in (found.max_abs, found.max_rel))
-    worst_frame, hint = _worst_frame(found.worst, left, right), _hint(found, rtol)
-    return Comparison(
-        left.shape, found.mismatches, found.nonfinite, max_abs, max_rel, rtol, atol, worst_frame, basis, hint
-    )
+def _merged(a: _Findings, b: _Findings) -> _Findings:
+    counts, maxima = map(add, a[:3], b[:3]), map(max, a[3:6], b[3:6])
+    worst = sorted(a.worst + b.worst, key=lambda each: -_nan_as_inf(each.abs_diff))[:_WORST_COUNT]
+    return _Findings._make([*counts, *maxima, worst])
 
 
-def _examine(
-    actual: NDArray[Any], expected: NDArray[Any], block: Block, rtol: float, atol: float, equal_nan: bool
+def _compare_chunk(
+    actual: NDArray[Any], expected: NDArray[Any], chunk: Chunk, rtol: float, atol: float, equal_nan: bool
 ) -> _Findings:
     shape, actual, expected = actual.shape, actual.reshape(-1), expected.reshape(-1)
     (a, a_rest), (e, e_rest) = _exact_parts(actual), _exact_parts(expected)
@@ -125,16 +125,16 @@ def _examine(
     relative = diff / size
     finite = np.isfinite(actual) & np.isfinite(expected)
     both_nan = np.isnan(actual) & np.isnan(expected)
-    odd = ~finite & (actual != expected) & ~(both_nan & equal_nan)
-    wrong = np.flatnonzero(odd | (finite & (diff > atol + rtol * size)))
+    nonfinite = ~finite & (actual != expected) & ~(both_nan & equal_nan)
+    wrong = np.flatnonzero(nonfinite | (finite & (diff > atol + rtol * size)))
     worst = []
-    for at in wrong[np.argsort(-_rank(diff[wrong]), kind="stable")[:WORST_PLACES]]:
-        place = tuple(int(i + span.start) for i, span in zip(np.unravel_index(at, shape), block, strict=True))
-        worst.append(_Mismatch(place, actual[at], expected[at], float(diff[at]), float(relative[at])))
+    for at in wrong[np.argsort(-_nan_as_inf(diff[wrong]), kind="stable")[:_WORST_COUNT]]:
+        index = tuple(int(i + span.start) for i, span in zip(np.unravel_index(at, shape), chunk, strict=True))
+        worst.append(_Mismatch(index, actual[at], expected[at], float(diff[at]), float(relative[at])))
     return _Findings(
         len(wrong),
-        int(np.count_nonzero(odd)),
-        int(np.count_nonzero(odd & both_nan)),
+        int(np.count_nonzero(nonfinite)),
+        int(np.count_nonzero(nonfinite & both_nan)),
         float(diff.max(initial=-1, where=finite)),
         float(relative.max(initial=-1, where=finite & (size > 0))),
         float(size.max(initial=-1, where=finite)),
@@ -143,14 +143,14 @@ def _examine(
 
 
 def _exact_parts(values: NDArray[Any]) -> tuple[NDArray[Any], Any]:
-    """Two floats that add up to each value exactly."""
+    """Split each value into two floats whose sum is exact."""
     if values.dtype.kind in "iu" and values.dtype.itemsize == 8:
         rest = values & _LOW_BITS
         return (values - rest).astype(np.float64), rest.astype(np.float64)
     return values.astype(np.promote_types(values.dtype, np.float64), copy=False), 0.0
 
 
-def _rank(difference: Any) -> Any:
+def _nan_as_inf(difference: Any) -> Any:
     return np.where(np.isnan(difference), np.inf, difference)
 
 
@@ -160,11 +160,11 @@ def _worst_frame(worst: list[_Mismatch], left: Dense, right: Dense) -> pd.DataFr
         name: np.array([getattr(each, name) for each in worst], dtype)
         for name, dtype in zip(_Mismatch._fields[1:], dtypes, strict=True)
     }
-    places = [each.place or (0,) for each in worst]
+    indices = [each.position or (0,) for each in worst]
     if len(left.shape) < 2:
-        return pd.DataFrame(columns, pd.Index([place[0] for place in places], dtype=np.int64))
+        return pd.DataFrame(columns, pd.Index([index[0] for index in indices], dtype=np.int64))
     names = [f"axis_{axis}" for axis in range(len(left.shape))]
-    return pd.DataFrame(columns, pd.MultiIndex.from_tuples(places, names=names))
+    return pd.DataFrame(columns, pd.MultiIndex.from_tuples(indices, names=names))
 
 
 def _hint(found: _Findings, rtol: float) -> str:

@@ -1,4 +1,4 @@
-"""What `compare` found, and how it looks."""
+"""The result of `compare`."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,9 +17,9 @@ from gpu_magics.display.table import Column, Table
 class Comparison(Displayable):
     """True when every element is close.
 
-    `max_abs` and `max_rel` are over the places where both values are finite, and None where there are none;
-    `max_rel` also leaves out those where zero is expected. `worst` has the mismatches that differ most, by
-    index, with NaN and inf first.
+    `max_abs` and `max_rel` cover the elements where both values are finite, and are None if there are none.
+    `max_rel` also skips those where zero is expected. `worst` lists the largest mismatches, with NaN and inf
+    first.
     """
 
     shape: tuple[int, ...]
@@ -64,7 +64,7 @@ class Comparison(Displayable):
         rows = [
             [
                 str(list(index) if isinstance(index, tuple) else [index]),
-                *_side_by_side(a, e),
+                *_format_pair(a, e),
                 f"{diff:.3g}",
                 f"{rel:.3g}",
             ]
@@ -73,8 +73,8 @@ class Comparison(Displayable):
         return Table([Column("index", "code"), *(Column(title, "number") for title in titles)], rows)
 
 
-def _side_by_side(actual: Any, expected: Any) -> list[str]:
-    """Both with the digits of the narrower type, where that is enough to show them and tell them apart."""
+def _format_pair(actual: Any, expected: Any) -> list[str]:
+    """Format both values in the narrower type, if they stay accurate and different in it."""
     if actual.dtype.kind == expected.dtype.kind in "fc":
         narrow = min(actual.dtype, expected.dtype, key=lambda dtype: dtype.itemsize)
         with np.errstate(all="ignore"):

@@ -1,4 +1,4 @@
-"""Any array as a NumPy array or a DataFrame on the host."""
+"""`to_numpy` and `to_frame`."""
 
 from collections.abc import Hashable, Iterable, Mapping
 from math import prod
@@ -18,7 +18,7 @@ from gpu_magics.host.host_memory import require_room
 
 
 def to_numpy(x: object) -> NDArray[Any]:
-    """An exact, independent copy of `x` on the host, taken once all queued GPU work has finished.
+    """Copy `x` exactly to a new NumPy array, after all queued GPU work has finished.
 
     `x` is an array of CuPy, PyTorch, JAX, Numba, cuDF or NumPy, a DeviceVec, or anything with
     `__cuda_array_interface__` or DLPack. Types that NumPy lacks, such as bfloat16, become float32.
@@ -36,7 +36,7 @@ def to_numpy(x: object) -> NDArray[Any]:
             [(str(name), array.dtype, array.shape[len(rows) :]) for name, array in arrays.items()]
         )
     except (TypeError, ValueError) as error:
-        raise BadType(f"these members make no record array ({error}); use to_frame") from None
+        raise BadType(f"these members cannot form a record array ({error}); use to_frame") from None
     require_room(prod(rows) * dtype.itemsize)
     records = np.empty(rows, dtype)
     for name, array in zip(dtype.names or (), arrays.values(), strict=True):
@@ -45,9 +45,9 @@ def to_numpy(x: object) -> NDArray[Any]:
 
 
 def to_frame(x: object, *, columns: Iterable[Hashable] | None = None) -> pd.DataFrame:
-    """`x` as a DataFrame: an exact, independent copy, taken once all queued GPU work has finished.
+    """Copy `x` exactly to a new DataFrame, after all queued GPU work has finished.
 
-    It takes whatever `to_numpy` does. 0-d is one cell; 1-D is one column, `value`; 2-D keeps its rows and
+    `x` is as for `to_numpy`. 0-d is one cell; 1-D is one column, `value`; 2-D keeps its rows and
     columns; N-D has a MultiIndex over the leading axes. A structured dtype, a dict or a dataclass has a
     column for each field, and a sparse array has `row`, `column` and `value`. `columns` names the columns.
     Floats of 16 bits or fewer become float32.
@@ -76,11 +76,8 @@ def _labels(columns: Iterable[Hashable] | None, count: int) -> pd.Index | None:
         return None
     if not isinstance(columns, Iterable) or isinstance(columns, (set, frozenset)):
         raise BadType(f"columns takes a list of names, not {type(columns).__name__}")
-    labels = (
-        columns
-        if isinstance(columns, pd.Index)
-        else pd.Index([columns] if isinstance(columns, str) else list(columns))
-    )
+    names = [columns] if isinstance(columns, str) else columns
+    labels = names if isinstance(names, pd.Index) else pd.Index(list(names))
     if len(labels) != count:
         raise BadValue(f"columns gives {counted(len(labels), 'name')} for {counted(count, 'column')}")
     return labels

@@ -1,6 +1,6 @@
-"""Host arrays as DataFrames, with no further copy, and in types that pandas handles well."""
+"""Builds DataFrames from host arrays, in types that work well in pandas."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from functools import cache
 from math import prod
 from typing import Any
@@ -12,13 +12,12 @@ from numpy.typing import NDArray
 from gpu_magics.arrays.reading.columns import flat_columns
 from gpu_magics.errors import BadType
 
-_VALUE = pd.Index(["value"])  # making one takes longer than copying a thousand values
-_INTERNALS = getattr(pd.api, "internals", None)  # public from pandas 3 on
+_VALUE = pd.Index(["value"])  # pandas is slow to make an index of strings
 
 
 @cache
 def frame_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """The same values in a type that works in pandas: float16 and foreign byte orders break `groupby`."""
+    """Return a type for the same values. In pandas, float16 and big-endian columns break `groupby`."""
     if dtype.names:
         return np.dtype([(name, frame_dtype(dtype[name].base), dtype[name].shape) for name in dtype.names])
     if dtype.kind in "mM":
@@ -30,35 +29,17 @@ def frame_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return dtype if dtype.isnative else dtype.newbyteorder()
 
 
-def host_columns(array: NDArray[Any], name: str = "value") -> dict[Hashable, NDArray[Any]]:
-    """A column for each field, or the one column `name`, each of the array's own shape."""
-    safe = array.astype(frame_dtype(array.dtype), copy=False)
-    return flat_columns({"" if array.dtype.names else name: safe}, array.ndim)
-
-
 def from_array(array: NDArray[Any], labels: pd.Index | None) -> pd.DataFrame:
-    """The last of several axes gives the columns."""
+    """Make a frame without copying. With two or more axes, the last one gives the columns."""
     if array.ndim < 2:
-        labels = _VALUE.view() if labels is None else labels
-        return _from_matrix(array.reshape(-1, 1), _numbered(array.size), labels)
-    rows, width = array.shape[:-1], array.shape[-1]
-    labels = _numbered(width) if labels is None else labels
-    return _from_matrix(array.reshape(prod(rows), width), _index(rows), labels)
-
-
-def _from_matrix(matrix: NDArray[Any], index: pd.Index, labels: pd.Index) -> pd.DataFrame:
-    if _INTERNALS and matrix.size and matrix.dtype.kind in "biufc":  # the constructor is slow to infer
-        blocks = [(matrix.T, np.arange(matrix.shape[1]))]
-        return _INTERNALS.create_dataframe_from_blocks(blocks, index, labels)  # type: ignore[no-any-return]
-    return pd.DataFrame(_storable(matrix), index, labels, copy=False)
-
-
-def _numbered(count: int) -> pd.Index:
-    return pd.RangeIndex.from_range(range(count))
+        array, labels = array.reshape(-1, 1), _VALUE.view() if labels is None else labels
+    rows = array.shape[:-1]
+    matrix = _storable(array.reshape(prod(rows), array.shape[-1]))
+    return pd.DataFrame(matrix, _index(rows), labels, copy=False)
 
 
 def from_columns(columns: Mapping[Hashable, NDArray[Any]], rows: tuple[int, ...]) -> pd.DataFrame:
-    """A column of no axes is repeated."""
+    """Make a frame without copying. A 0-d column is repeated in every row."""
     flat = {
         position: _storable((column if column.ndim else np.full(rows, column)).reshape(-1))
         for position, column in enumerate(columns.values())
@@ -74,11 +55,45 @@ def _storable(array: NDArray[Any]) -> NDArray[Any]:
 
 def _index(shape: tuple[int, ...]) -> pd.Index:
     if len(shape) < 2:
-        return _numbered(prod(shape))
-    # from_product would go through 64-bit codes, which can outweigh the values.
+        return pd.RangeIndex.from_range(range(prod(shape)))
+    # from_product makes 64-bit codes, which can take more memory than the values.
     codes = [
         np.broadcast_to(numbers.astype(np.min_scalar_type(-numbers.size - 2)), shape).reshape(-1)
         for numbers in np.indices(shape, sparse=True)
     ]
     names = [f"axis_{axis}" for axis in range(len(shape))]
     return pd.MultiIndex(list(map(range, shape)), codes, names=names, verify_integrity=False)  # type: ignore[arg-type]
+
+
+def side_by_side(records: Iterable[tuple[Hashable, NDArray[Any]]]) -> pd.DataFrame:
+    """Make a frame with a column for each flattened record, or for each of its fields."""
+    names: list[Hashable] = []
+    columns: list[NDArray[Any]] = []
+    for name, values in records:
+        flat = values.reshape(-1).astype(frame_dtype(values.dtype), copy=False)
+        fields = flat_columns({"": flat}, 1)
+        names += [f"{name}.{field}" for field in fields] if values.dtype.names else [name]
+        columns += fields.values()
+    length = max(map(len, columns), default=0)
+    frame = pd.DataFrame({position: _padded(column, length) for position, column in enumerate(columns)})
+    numbered = names == list(range(len(names)))
+    frame.columns = pd.RangeIndex(len(names)) if numbered else pd.Index(names, tupleize_cols=False)
+    return frame
+
+
+def _padded(column: NDArray[Any], length: int) -> Any:
+    """Pad with <NA>. NaN would look like a computed value, and would turn integers into floats."""
+    if len(column) == length:
+        return column
+    missing = np.arange(length) >= len(column)
+    filled = np.zeros(length, column.dtype)
+    filled[: len(column)] = column
+    if column.dtype.kind == "b":
+        return pd.arrays.BooleanArray(filled, missing)
+    if column.dtype.kind in "iu":
+        return pd.arrays.IntegerArray(filled, missing)
+    if column.dtype in (np.float32, np.float64):
+        return pd.arrays.FloatingArray(filled, missing)
+    objects = filled.astype(object)
+    objects[missing] = pd.NA
+    return objects

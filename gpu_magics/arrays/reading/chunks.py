@@ -1,4 +1,4 @@
-"""Walking an array of any size in blocks that the host can always hold."""
+"""Splits an array of any size into chunks that always fit in host memory."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -10,34 +10,34 @@ import numpy as np
 
 from gpu_magics.arrays.reading.transfer import THREADS
 
-BLOCK_ELEMENTS = 2**18
-Block = tuple[slice, ...]
+CHUNK_ELEMENTS = 2**18
+Chunk = tuple[slice, ...]  # a slice for each axis
 Result = TypeVar("Result")
 
 
-def blocks(shape: tuple[int, ...]) -> Iterator[Block]:
-    """A slice for each axis. Together the blocks cover the array once, in C order."""
+def chunks(shape: tuple[int, ...]) -> Iterator[Chunk]:
+    """Return chunks that cover the array once, in C order."""
     if not prod(shape):
         return iter(())
     spans = []
     for axis, length in enumerate(shape):
-        step = max(BLOCK_ELEMENTS // prod(shape[axis + 1 :]), 1)
+        step = max(CHUNK_ELEMENTS // prod(shape[axis + 1 :]), 1)
         spans.append([slice(start, min(start + step, length)) for start in range(0, length, step)])
     return product(*spans)
 
 
-def map_blocks(function: Callable[[Block], Result], shape: tuple[int, ...]) -> Iterator[Result]:
-    """In order, on several threads, and without NumPy's warnings: NaN and overflow are data here."""
+def map_chunks(function: Callable[[Chunk], Result], shape: tuple[int, ...]) -> Iterator[Result]:
+    """Call `function` for each chunk on several threads, and yield the results in order."""
 
-    def quietly(block: Block) -> Result:
-        with np.errstate(all="ignore"):
-            return function(block)
+    def without_warnings(chunk: Chunk) -> Result:
+        with np.errstate(all="ignore"):  # NaN and overflow are expected here
+            return function(chunk)
 
-    if prod(shape) <= BLOCK_ELEMENTS:
-        yield from map(quietly, blocks(shape))
+    if prod(shape) <= CHUNK_ELEMENTS:
+        yield from map(without_warnings, chunks(shape))
         return
-    pool = ThreadPoolExecutor(THREADS, "gpu_magics-blocks")
+    pool = ThreadPoolExecutor(THREADS, "gpu_magics-chunks")
     try:
-        yield from pool.map(quietly, blocks(shape))
+        yield from pool.map(without_warnings, chunks(shape))
     finally:
         pool.shutdown(cancel_futures=True)

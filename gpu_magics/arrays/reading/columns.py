@@ -1,4 +1,4 @@
-"""Records as named columns: the members of a dict or dataclass, and the fields of a structured dtype."""
+"""Turns the members of a dict or dataclass, and the fields of a structured dtype, into columns."""
 
 import dataclasses
 from collections.abc import Hashable, Iterable, Iterator, Mapping
@@ -16,11 +16,11 @@ Array = TypeVar("Array", Dense, NDArray[Any])
 Value = TypeVar("Value")
 
 MAX_DEPTH = 16  # of dicts within dicts
-MAX_COLUMNS = 20_000  # that one member's further axes may become
+MAX_COLUMNS = 20_000  # for one member
 
 
 def members(x: Any) -> Mapping[Any, object] | None:
-    """What a dict, a dataclass or a named tuple holds; None for anything else."""
+    """Return the members of a dict, a dataclass or a named tuple, or None for anything else."""
     if isinstance(x, Mapping):
         return x
     if dataclasses.is_dataclass(x) and not isinstance(x, type):
@@ -28,27 +28,27 @@ def members(x: Any) -> Mapping[Any, object] | None:
     return x._asdict() if isinstance(x, tuple) and hasattr(x, "_asdict") else None
 
 
-def leaves(held: Mapping[Any, object]) -> dict[Hashable, object]:
-    """Members of members are named "outer.inner"."""
+def leaves(container: Mapping[Any, object]) -> dict[Hashable, object]:
+    """Flatten nested members, with names like "outer.inner"."""
 
     def walk(inner: Mapping[Any, object], prefix: str, depth: int) -> Iterator[tuple[Hashable, object]]:
         if depth > MAX_DEPTH:
-            raise BadValue(f"dicts and dataclasses nest {MAX_DEPTH} deep at most; does this one hold itself?")
+            raise BadValue(f"the members nest more than {MAX_DEPTH} levels deep; does one hold itself?")
         for key, value in inner.items():
             name = f"{prefix}{key}" if prefix else key
             deeper = members(value)
             yield from [(name, value)] if deeper is None else walk(deeper, f"{name}.", depth + 1)
 
-    return distinct(walk(held, "", 1))
+    return distinct(walk(container, "", 1))
 
 
-def member_arrays(held: Mapping[Any, object]) -> dict[Hashable, Dense]:
-    """A plain number or string counts as an array of no axes."""
+def member_arrays(container: Mapping[Any, object]) -> dict[Hashable, Dense]:
+    """Read each member. A plain number or string becomes a 0-d array."""
     arrays: dict[Hashable, Dense] = {}
-    for name, value in leaves(held).items():
+    for name, value in leaves(container).items():
         try:
             plain = value is None or isinstance(value, (int, float, complex, str))
-            arrays[name] = LibraryDense(np.array(value)) if plain else as_dense(with_lists(value))
+            arrays[name] = LibraryDense(np.array(value)) if plain else as_dense(list_as_array(value))
         except Refusal as refusal:
             raise type(refusal)(f"member {name!r}: {refusal}") from None
     return arrays
@@ -57,18 +57,18 @@ def member_arrays(held: Mapping[Any, object]) -> dict[Hashable, Dense]:
 def record_arrays(
     x: object, found: Dense | Mapping[Any, object] | None
 ) -> tuple[dict[Hashable, Dense], tuple[int, ...]]:
-    """The members of `x`, which `dense.read` gave as `found`, and the axes that they share."""
+    """Return the members of `x`, and the shape that they share. `found` is `dense.read(x)`."""
     if isinstance(found, Dense):
         return {"": found}, found.shape
-    held = members(x) if found is None else found
-    if held is None:
+    container = members(x) if found is None else found
+    if container is None:
         raise not_an_array(x)
-    arrays = member_arrays(held)
-    return arrays, row_shape(arrays)
+    arrays = member_arrays(container)
+    return arrays, _row_shape(arrays)
 
 
-def with_lists(x: object) -> object:
-    """A list of plain values as an array; anything else as it is."""
+def list_as_array(x: object) -> object:
+    """Convert a list of plain values to an array, and return anything else unchanged."""
     if not isinstance(x, (list, tuple, range)):
         return x
     try:
@@ -77,8 +77,8 @@ def with_lists(x: object) -> object:
         raise not_an_array(x) from None
 
 
-def row_shape(arrays: Mapping[Hashable, Dense]) -> tuple[int, ...]:
-    """The axes that the members share. A member's further axes become columns."""
+def _row_shape(arrays: Mapping[Hashable, Dense]) -> tuple[int, ...]:
+    """Return the shape of the leading axes that all members have."""
     shaped = {name: array.shape for name, array in arrays.items() if array.shape}
     if not shaped:
         return () if arrays else (0,)
@@ -86,24 +86,25 @@ def row_shape(arrays: Mapping[Hashable, Dense]) -> tuple[int, ...]:
     for name, shape in shaped.items():
         if shape[: len(shaped[first])] != shaped[first]:
             raise BadValue(
-                f"the members do not line up: {first!r} has shape {shaped[first]} and {name!r} has {shape}"
+                f"the members' shapes differ: {first!r} has shape {shaped[first]} and {name!r} has {shape}"
             )
     return shaped[first]
 
 
 def flat_columns(arrays: Mapping[Hashable, Array], ndim: int) -> dict[Hashable, Array]:
-    """Views with `ndim` axes at most and no fields, named like "pos.x" and "v[0]". "" names no parent."""
+    """Make a column of each field, and of each index after the first `ndim` axes: "pos.x", "v[0]"."""
 
     def split(name: Hashable, array: Array) -> Iterator[tuple[Hashable, Array]]:
-        if further := array.shape[ndim:]:
-            if prod(further) > MAX_COLUMNS:
+        if extra_axes := array.shape[ndim:]:
+            if prod(extra_axes) > MAX_COLUMNS:
                 raise BadValue(
-                    f"{name!r} would become {prod(further):,} columns, and the limit is {MAX_COLUMNS:,}; "
+                    f"{name!r} would become {prod(extra_axes):,} columns, and the limit is {MAX_COLUMNS:,}; "
                     "pass it on its own"
                 )
-            for index in product(*map(range, further)):
+            for index in product(*map(range, extra_axes)):
+                key: tuple[int | slice, ...] = (slice(None),) * ndim + index
                 label = f"{name}[{','.join(map(str, index))}]"
-                yield from split(label, _pick(array, (slice(None),) * ndim + index))
+                yield from split(label, array[key] if isinstance(array, Dense) else array[(*key, ...)])
         elif array.dtype.names:
             for field in array.dtype.names:
                 yield from split(field if name == "" else f"{name}.{field}", array[field])
@@ -113,11 +114,8 @@ def flat_columns(arrays: Mapping[Hashable, Array], ndim: int) -> dict[Hashable, 
     return distinct(column for name, array in arrays.items() for column in split(name, array))
 
 
-def _pick(array: Array, key: tuple[int | slice, ...]) -> Array:
-    return array[key] if isinstance(array, Dense) else array[(*key, ...)]
-
-
 def distinct(pairs: Iterable[tuple[Hashable, Value]]) -> dict[Hashable, Value]:
+    """Make a dict of columns, and refuse a repeated name."""
     named: dict[Hashable, Value] = {}
     for name, value in pairs:
         if name in named:

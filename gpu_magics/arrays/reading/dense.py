@@ -1,10 +1,9 @@
-"""Any library's dense array behind one small interface: slice it first, and copy only the slice."""
+"""One interface to any library's dense array, so that we can slice it first and copy only the slice."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Mapping
-from functools import lru_cache
+from collections.abc import Mapping
 from math import prod
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 from gpu_magics import libraries
 from gpu_magics.arrays.reading import transfer
 from gpu_magics.cuda.driver import calls
-from gpu_magics.errors import BadType, BadValue
+from gpu_magics.errors import BadType, BadValue, Unavailable
 from gpu_magics.host.host_memory import require_room
 from gpu_magics.libraries import foreign, layout, numpy_library
 from gpu_magics.libraries.base import DeviceBuffer, Library
@@ -24,8 +23,6 @@ if TYPE_CHECKING:
 
 Key = tuple[int | slice, ...] | str  # an entry for every axis, or the name of a field
 
-_FEW_VALUES = 100_000  # beyond this, the copy takes far longer than any way of waiting
-_library_of: Callable[[type], Library | None] = lru_cache(64)(libraries.library_of)
 _NUMPY = numpy_library.NumPy()
 
 
@@ -44,7 +41,7 @@ class Dense:
         raise NotImplementedError
 
     def to_host(self, dtype: np.dtype[Any] | None = None, order: transfer.Order = "K") -> NDArray[Any]:
-        """An independent copy."""
+        """Return an independent copy."""
         raise NotImplementedError
 
 
@@ -63,11 +60,11 @@ class DeviceDense(Dense):
         return DeviceDense(self.buffer._replace(shape=self.shape[::-1], strides=self.buffer.strides[::-1]))
 
     def to_host(self, dtype: np.dtype[Any] | None = None, order: transfer.Order = "K") -> NDArray[Any]:
-        return transfer.download(self.buffer, dtype, order)
+        return transfer.download(self.buffer, self.dtype if dtype is None else dtype, order)
 
 
 class LibraryDense(Dense):
-    """An array that its own library slices and copies: on the host, sharded, or out of our driver's reach."""
+    """An array that its own library slices and copies, such as a host array or a sharded one."""
 
     def __init__(self, array: Any, library: Library = _NUMPY) -> None:
         self._array, self._library = array, library
@@ -89,18 +86,18 @@ class LibraryDense(Dense):
 
 
 def read(x: object) -> Dense | pd.DataFrame | Mapping[str, NDArray[Any]] | None:
-    """A dense array, a frame or a sparse array's entries, once nothing is writing it. None if no array."""
-    library = _library_of(type(x))
+    """Wait for writes to `x`. Return a dense array, a frame, sparse entries, or None if it is no array."""
+    library = libraries.library_of(type(x))
     if library is None:
         return _read_foreign(x)
     if calls.bindings_installed() and (buffer := library.device_buffer(x)) is not None:
-        transfer.settle(hurry=prod(buffer.shape) <= _FEW_VALUES)
+        transfer.wait_or_refuse()
         return DeviceDense(buffer)
-    if not calls.started():  # as far as we can tell: without the CUDA extra, we cannot ask the driver
+    if not calls.started():  # or the CUDA extra is missing, and only the library can wait
         if not library.wait_unaided(x):
-            raise transfer.during_capture()
+            raise Unavailable(transfer.DURING_CAPTURE)
     elif any(map(transfer.gpu_may_write, library.facts(x).allocations)):
-        transfer.settle()
+        transfer.wait_or_refuse()
     if isinstance(x, np.ndarray):
         if np.ma.is_masked(x):
             raise BadValue("the array has masked elements, which have no value; pass x.filled(value)")
@@ -121,20 +118,20 @@ def _read_foreign(x: object) -> Dense | pd.DataFrame | None:
         return frame.copy()
     found = np.asarray(x) if isinstance(x, np.generic) else foreign.read(x)
     if isinstance(found, DeviceBuffer):
-        transfer.settle()
+        transfer.wait_or_refuse()
         return DeviceDense(found)
     return None if found is None else LibraryDense(found)
 
 
 def column_values(column: pd.Series[Any]) -> NDArray[Any]:
-    """Exact, which NumPy cannot be where a value is missing."""
+    """Return the exact values. Refuse missing numbers, which NumPy cannot hold."""
     if not isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf" and column.hasnans:
         raise BadValue(f"column {column.name!r} has missing values; use .dropna() or .fillna() first")
     return column.to_numpy()
 
 
 def as_dense(x: object) -> Dense:
-    """For work that needs one plain array."""
+    """Read `x`, and refuse it unless it is one dense array."""
     found = read(x)
     if found is None:
         raise not_an_array(x)
@@ -148,7 +145,7 @@ def as_dense(x: object) -> Dense:
 
 
 def frame_as_dense(frame: pd.DataFrame, ndim: int) -> Dense | None:
-    """None unless the columns have one type. `ndim` is 1 where the frame was a series."""
+    """Return None if the columns differ in type. `ndim` is 1 if the frame came from a Series."""
     columns = [column_values(column) for _, column in frame.items()]
     if len({column.dtype for column in columns}) > 1:
         return None
@@ -157,11 +154,11 @@ def frame_as_dense(frame: pd.DataFrame, ndim: int) -> Dense | None:
     return LibraryDense(columns[0] if ndim == 1 else np.stack(columns).T)
 
 
-def not_an_array(x: object, what: str = "") -> BadType:
+def not_an_array(x: object) -> BadType:
     kind = f"the class {x.__name__}" if isinstance(x, type) else f"of type {type(x).__name__}"
     advice = (
         "stack it into one array, or name its arrays in a dict"
         if isinstance(x, (list, tuple))
-        else "pass one of CuPy, PyTorch, JAX, Numba, cuDF or NumPy, or with DLPack or the CUDA interface"
+        else "use CuPy, PyTorch, JAX, Numba, cuDF, NumPy, DLPack or the CUDA array interface"
     )
-    return BadType(f"{what or 'this'} is {kind}, not an array; {advice}")
+    return BadType(f"this is {kind}, not an array; {advice}")

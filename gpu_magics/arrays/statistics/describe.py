@@ -1,4 +1,4 @@
-"""An array's statistics as a Series."""
+"""`describe`."""
 
 from collections.abc import Hashable, Mapping
 from math import prod
@@ -18,7 +18,7 @@ _LABELS = pd.Index(["count", "nan", "inf", "zeros", "min", "max", "mean", "std"]
 
 
 def _significant_digits() -> Any:
-    """Among objects, which keep integers exact, pandas would show 1e-9 as 0.0."""
+    """Stop pandas from showing 1e-9 as 0.0 in the object columns that keep our integers exact."""
     return pd.option_context("display.float_format", "{:.9g}".format)
 
 
@@ -39,17 +39,17 @@ class _Frame(pd.DataFrame):
 
 
 def describe(x: object) -> Any:
-    """A Series of count, nan, inf and zeros, then min, max, mean and std of the finite values.
+    """Return a Series of count, nan, inf and zeros, and the min, max, mean and std of the finite values.
 
     A device array is reduced in one pass on its device, and not copied. `count` is every element; `std`
-    divides by n, as NumPy's does; integer extremes are exact; complex numbers count by their magnitudes.
+    divides by n, as NumPy's does; integer extremes are exact; complex numbers use their magnitudes.
     Where no value is finite, the last four are <NA>. A sparse array counts its implicit zeros.
     Records (a structured dtype, a dict, a dataclass or a frame) give a DataFrame, with a column for each
     numeric field; a frame's missing values are left out.
     """
     found = dense.read(x)
     if isinstance(found, Mapping):
-        return _series(sparse_summary(found, x.shape), found["value"].dtype)  # type: ignore[attr-defined]
+        return _series(_sparse_summary(found, x.shape), found["value"].dtype)  # type: ignore[attr-defined]
     if isinstance(found, Dense) and not found.dtype.names:
         return _series(reductions.summarise(found), found.dtype)
     columns: Mapping[Hashable, Dense]
@@ -57,37 +57,37 @@ def describe(x: object) -> Any:
         columns = distinct((name, present_values(column)) for name, column in found.items())
     elif found is not None:
         columns = flat_columns({"": found}, len(found.shape))
-    elif (held := members(x)) is not None:
+    elif (container := members(x)) is not None:
         columns = {
             label: column
-            for name, array in member_arrays(held).items()
+            for name, array in member_arrays(container).items()
             for label, column in flat_columns({name: array}, len(array.shape)).items()
         }
     else:
         raise dense.not_an_array(x)
-    each = [
+    series = [
         _series(reductions.summarise(column), column.dtype, name)
         for name, column in columns.items()
         if reductions.is_numeric(column)
     ]
-    if not each:
+    if not series:
         raise BadType("only numbers have statistics, and there are none here")
     is_series = isinstance(found, pd.DataFrame) and np.ndim(x) == 1  # type: ignore[arg-type]
-    return each[0] if is_series else _Frame(pd.concat(each, axis=1))
+    return series[0] if is_series else _Frame(pd.concat(series, axis=1))
 
 
 def present_values(column: "pd.Series[Any]") -> Dense:
     return LibraryDense((column if isinstance(column.dtype, np.dtype) else column.dropna()).to_numpy())
 
 
-def sparse_summary(entries: Mapping[str, Any], shape: tuple[int, ...]) -> Summary:
-    """Entries at one place add up, as they do when a sparse array is used."""
+def _sparse_summary(entries: Mapping[str, Any], shape: tuple[int, ...]) -> Summary:
+    """Summarise a sparse array. Entries with the same index are added together first."""
     values = entries["value"]
-    places = np.stack([column for name, column in entries.items() if name != "value"], axis=1)
-    distinct, place = np.unique(places, axis=0, return_inverse=True)
-    totals = np.zeros(len(distinct), values.dtype)
-    np.add.at(totals, place.reshape(-1), values)
-    return reductions.summarise(LibraryDense(totals), more_zeros=prod(shape) - len(totals))
+    indices = np.stack([column for name, column in entries.items() if name != "value"], axis=1)
+    unique, positions = np.unique(indices, axis=0, return_inverse=True)
+    totals = np.zeros(len(unique), values.dtype)
+    np.add.at(totals, positions.reshape(-1), values)
+    return reductions.summarise(LibraryDense(totals), implicit_zeros=prod(shape) - len(totals))
 
 
 def _series(summary: Summary, dtype: np.dtype[Any], name: Hashable = None) -> _Series:

@@ -14,12 +14,11 @@ from gpu_magics.arrays.statistics.summary import Moments
 from gpu_magics.cuda.data_types import C_TYPES
 from gpu_magics.cuda.hardware import hardware
 from gpu_magics.libraries.base import DeviceBuffer
-from gpu_magics.libraries.layout import forwards, joined, ranks
+from gpu_magics.libraries.layout import forwards, joined, ranks, value_dtype
 
 _THREADS, _MAX_AXES = 256, 64  # as in reductions.cu
 _BLOCKS_PER_SM = 4
-_LEAST_SHARE = 8  # elements for a thread
-_OUT_OF_MEMORY = 2
+_MIN_PER_THREAD = 8  # elements
 _LAYOUT = np.dtype([("size", "i8"), ("axes", "i8"), ("shape", "i8", _MAX_AXES), ("strides", "i8", _MAX_AXES)])
 # The kernels include no headers for half and complex, and a bool in memory may be any byte.
 _STORED_AS = {"b1": "unsigned char", "f2": "short", "c8": "Complex<float>", "c16": "Complex<double>"}
@@ -32,14 +31,10 @@ def _has_cupy() -> bool:
 
 
 def can_read(buffer: DeviceBuffer) -> bool:
-    """A misaligned load would end the user's context, so a packed struct's fields go by the host."""
+    """Return whether our kernels can read the buffer. A misaligned load would be a fatal CUDA error."""
     dtype = buffer.dtype
     aligned = not any(offset % dtype.alignment for offset in (buffer.address, *buffer.strides))
     return _has_cupy() and dtype.isnative and dtype.name in C_TYPES and aligned
-
-
-def is_out_of_memory(error: Exception) -> bool:
-    return isinstance(error, MemoryError) or getattr(error, "status", None) == _OUT_OF_MEMORY
 
 
 def value_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -48,8 +43,8 @@ def value_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype({"f": "f8", "c": "f8", "i": "i8"}.get(dtype.kind, "u8"))
 
 
-def source(stored: np.dtype[Any], value: np.dtype[Any], looks_up: bool) -> str:
-    load = "table[x]" if looks_up else _LOADS.get(stored.str[1:], "(x)")
+def source(stored: np.dtype[Any], value: np.dtype[Any], decodes: bool) -> str:
+    load = "table[x]" if decodes else _LOADS.get(stored.str[1:], "(x)")
     return (
         "template <class Part> struct Complex { Part real, imag; };\n"
         f"typedef {_STORED_AS.get(stored.str[1:], C_TYPES[stored.name].name)} Stored;\n"
@@ -59,14 +54,10 @@ def source(stored: np.dtype[Any], value: np.dtype[Any], looks_up: bool) -> str:
 
 
 @cache
-def _kernel(name: str, stored: np.dtype[Any], value: np.dtype[Any], looks_up: bool) -> Any:
+def _kernel(name: str, stored: np.dtype[Any], value: np.dtype[Any], decodes: bool) -> Any:
     import cupy
 
-    return cupy.RawKernel(source(stored, value, looks_up), name)
-
-
-def _kernel_for(name: str, array: DeviceDense) -> Any:
-    return _kernel(name, array.buffer.dtype, value_type(array.dtype), array.buffer.values is not None)
+    return cupy.RawKernel(source(stored, value, decodes), name)
 
 
 def _layout(buffer: DeviceBuffer) -> NDArray[Any]:
@@ -74,23 +65,23 @@ def _layout(buffer: DeviceBuffer) -> NDArray[Any]:
     return np.array([(prod(shape), len(shape), shape + padding, buffer.strides + padding)], _LAYOUT)
 
 
-def _launch(
-    name: str, array: DeviceDense, buffer: DeviceBuffer, grid: tuple[int, ...], *rest: object
-) -> None:
+def _launch(name: str, buffer: DeviceBuffer, grid: tuple[int, ...], *rest: object) -> None:
     import cupy
 
-    table = None if buffer.values is None else cupy.asarray(buffer.values.astype(value_type(array.dtype)))
-    _kernel_for(name, array)(grid, (_THREADS,), (np.uint64(buffer.address), _layout(buffer), table, *rest))
+    value = value_type(value_dtype(buffer))
+    table = None if buffer.values is None else cupy.asarray(buffer.values)
+    kernel = _kernel(name, buffer.dtype, value, table is not None)
+    kernel(grid, (_THREADS,), (np.uint64(buffer.address), _layout(buffer), table, *rest))
 
 
 def _blocks(array: DeviceDense) -> int:
     return min(
-        -(-array.size // (_THREADS * _LEAST_SHARE)), hardware(array.buffer.device).sms * _BLOCKS_PER_SM
+        -(-array.size // (_THREADS * _MIN_PER_THREAD)), hardware(array.buffer.device).sms * _BLOCKS_PER_SM
     )
 
 
 @cache
-def _summary_type(value: np.dtype[Any]) -> np.dtype[Any]:
+def _moments_dtype(value: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(
         list(zip(Moments._fields, ["u8"] * 3 + ["f8"] * 2 + [value.str] * 3, strict=True)), align=True
     )
@@ -99,11 +90,13 @@ def _summary_type(value: np.dtype[Any]) -> np.dtype[Any]:
 def moments(array: DeviceDense, scale: float) -> Moments:
     import cupy
 
-    summary, blocks = _summary_type(value_type(array.dtype)), _blocks(array)
-    per_block = cupy.empty((blocks, summary.itemsize), np.uint8)
-    _launch("summarise", array, joined(forwards(array.buffer)), (blocks,), scale, per_block)
-    _kernel_for("merge_summaries", array)((1,), (_THREADS,), (per_block, blocks, scale))
-    return Moments(*per_block[0].get().view(summary).item())
+    buffer, value, blocks = array.buffer, value_type(array.dtype), _blocks(array)
+    dtype = _moments_dtype(value)
+    per_block = cupy.empty((blocks, dtype.itemsize), np.uint8)
+    _launch("summarise", joined(forwards(buffer)), (blocks,), scale, per_block)
+    merge = _kernel("merge_moments", buffer.dtype, value, buffer.values is not None)
+    merge((1,), (_THREADS,), (per_block, blocks, scale))
+    return Moments(*per_block[0].get().view(dtype).item())
 
 
 def find_first(array: DeviceDense, nan: bool, inf: bool) -> int:
@@ -112,7 +105,7 @@ def find_first(array: DeviceDense, nan: bool, inf: bool) -> int:
     first = cupy.asarray(np.array(array.size, np.uint64))
     order = joined(ranks(array.buffer))
     wanted = (order.address, _layout(order), np.bool_(nan), np.bool_(inf))
-    _launch("find_first", array, joined(forwards(array.buffer)), (_blocks(array),), *wanted, first)
+    _launch("find_first", joined(forwards(array.buffer)), (_blocks(array),), *wanted, first)
     return int(first)
 
 
@@ -121,7 +114,7 @@ def histogram(array: DeviceDense, low: float, scale: float, bin_width: float, bi
 
     counts = cupy.zeros(bins, np.int64)
     binning = (value_type(array.dtype).type(low), scale, float(bin_width), bins)
-    _launch("histogram", array, joined(forwards(array.buffer)), (_blocks(array),), *binning, counts)
+    _launch("histogram", joined(forwards(array.buffer)), (_blocks(array),), *binning, counts)
     return np.asarray(counts.get())
 
 
@@ -131,10 +124,10 @@ def heat_map(
     import cupy
 
     buffer = array.buffer
-    if turned := abs(buffer.strides[0]) < abs(buffer.strides[1]):
+    if transposed := abs(buffer.strides[0]) < abs(buffer.strides[1]):
         buffer = buffer._replace(shape=buffer.shape[::-1], strides=buffer.strides[::-1])
         cell, grid = cell[::-1], grid[::-1]
     cells = cupy.empty((*grid, 3), np.float64)
-    _launch("heat_map", array, buffer, grid[::-1], value_type(array.dtype).type(low), scale, *cell, cells)
-    on_host = np.asarray(cells.get())
-    return on_host.swapaxes(0, 1) if turned else on_host
+    _launch("heat_map", buffer, grid[::-1], value_type(array.dtype).type(low), scale, *cell, cells)
+    copied = np.asarray(cells.get())
+    return copied.swapaxes(0, 1) if transposed else copied

@@ -1,4 +1,4 @@
-"""The reductions in NumPy, a block at a time: for host arrays, and where our kernels cannot run."""
+"""The reductions in NumPy, one chunk at a time, for host arrays and when our kernels cannot run."""
 
 from functools import reduce
 from typing import Any
@@ -6,76 +6,76 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_magics.arrays.reading.chunks import Block, blocks, map_blocks
+from gpu_magics.arrays.reading.chunks import Chunk, chunks, map_chunks
 from gpu_magics.arrays.reading.dense import Dense
 from gpu_magics.arrays.statistics.summary import Moments
 
 
-def _values(array: Dense, block: Block) -> NDArray[Any]:
-    """As the kernels see them: 64-bit integers or doubles, and magnitudes for complex numbers."""
-    values = array[block].to_host()
+def _values(array: Dense, chunk: Chunk) -> NDArray[Any]:
+    """Read a chunk as 64-bit integers or doubles. Complex numbers become their magnitudes."""
+    values = array[chunk].to_host()
     if values.dtype.kind == "c":
         return np.where(np.isnan(values), np.nan, np.abs(values.astype(np.complex128)))
     return values.astype({"f": np.float64, "i": np.int64}.get(values.dtype.kind, np.uint64), copy=False)
 
 
-def _above(values: NDArray[Any], low: float, scale: float) -> NDArray[np.float64]:
+def _distances(values: NDArray[Any], low: float, scale: float) -> NDArray[np.float64]:
     if values.dtype.kind == "f":
         return np.asarray(values * scale - low * scale)
     return np.asarray(values.view(np.uint64) - np.uint64(int(low) % 2**64), np.float64)
 
 
 def moments(array: Dense, scale: float) -> Moments:
-    def of_block(block: Block) -> Moments:
-        values = _values(array, block)
+    def of_chunk(chunk: Chunk) -> Moments:
+        values = _values(array, chunk)
         finite = values[np.isfinite(values)]
         nan = int(np.count_nonzero(np.isnan(values))) if finite.size < values.size else 0
         if not finite.size:
             return Moments(nan=nan)
         low, high = finite.min().item(), finite.max().item()
-        above = _above(finite, low, scale)
-        total = float(above.sum())
-        squares = float(np.square(above - total / finite.size).sum())
+        distances = _distances(finite, low, scale)
+        total = float(distances.sum())
+        squares = float(np.square(distances - total / finite.size).sum())
         return Moments(finite.size, nan, int(np.count_nonzero(finite == 0)), total, squares, low, low, high)
 
-    return reduce(lambda a, b: a.merged(b, scale), map_blocks(of_block, array.shape), Moments())
+    return reduce(lambda a, b: a.merged(b, scale), map_chunks(of_chunk, array.shape), Moments())
 
 
 def find_first(array: Dense, nan: bool, inf: bool) -> int:
-    passed = 0
-    for block in blocks(array.shape):
+    offset = 0
+    for chunk in chunks(array.shape):
         with np.errstate(all="ignore"):
-            values = _values(array, block)
+            values = _values(array, chunk)
         if (wanted := (nan & np.isnan(values)) | (inf & np.isinf(values))).any():
-            return passed + int(wanted.argmax())
-        passed += values.size
-    return passed
+            return offset + int(wanted.argmax())
+        offset += values.size
+    return offset
 
 
 def histogram(array: Dense, low: float, scale: float, bin_width: float, bins: int) -> NDArray[np.int64]:
-    def of_block(block: Block) -> NDArray[np.int64]:
-        values = _values(array, block)
-        numbers = (_above(values[np.isfinite(values)], low, scale) / bin_width).astype(np.int64)
+    def of_chunk(chunk: Chunk) -> NDArray[np.int64]:
+        values = _values(array, chunk)
+        numbers = (_distances(values[np.isfinite(values)], low, scale) / bin_width).astype(np.int64)
         return np.bincount(numbers.clip(0, bins - 1), minlength=bins)
 
-    return reduce(np.add, map_blocks(of_block, array.shape))
+    return reduce(np.add, map_chunks(of_chunk, array.shape))
 
 
 def heat_map(
     array: Dense, low: float, scale: float, cell: tuple[int, int], grid: tuple[int, int]
 ) -> NDArray[np.float64]:
-    def of_block(block: Block) -> tuple[tuple[slice, ...], NDArray[np.float64]]:
-        values = _values(array, block)
+    def of_chunk(chunk: Chunk) -> tuple[tuple[slice, ...], NDArray[np.float64]]:
+        values = _values(array, chunk)
         finite = np.isfinite(values)
-        sums = np.stack([np.where(finite, _above(values, low, scale), 0), finite, np.isnan(values)])
-        touched = []
-        for axis, (span, size) in enumerate(zip(block, cell, strict=True)):
+        sums = np.stack([np.where(finite, _distances(values, low, scale), 0), finite, np.isnan(values)])
+        cell_range = []
+        for axis, (span, size) in enumerate(zip(chunk, cell, strict=True)):
             starts = np.arange(span.start - span.start % size, span.stop, size)
             sums = np.add.reduceat(sums, np.maximum(starts - span.start, 0), axis + 1)
-            touched.append(slice(span.start // size, span.start // size + len(starts)))
-        return tuple(touched), np.moveaxis(sums, 0, -1)
+            cell_range.append(slice(span.start // size, span.start // size + len(starts)))
+        return tuple(cell_range), np.moveaxis(sums, 0, -1)
 
     cells = np.zeros((*grid, 3))
-    for touched, sums in map_blocks(of_block, array.shape):
-        cells[touched] += sums
+    for cell_range, sums in map_chunks(of_chunk, array.shape):
+        cells[cell_range] += sums
     return cells

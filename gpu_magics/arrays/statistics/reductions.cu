@@ -1,13 +1,13 @@
-// Reductions over any strided array. The host defines, before this text:
-//   Stored   an element as it lies in memory, which may be a Complex<Part> { real, imag }
-//   Value    what it is summarised as: float, double, long long or unsigned long long
-//   LOAD(x)  the Value of a Stored, which may look in `table`
+// Reductions over any strided array. device_reductions.py defines these before this text:
+//   Stored   an element's type in memory, which may be a Complex<Part> { real, imag }
+//   Value    the type of the statistics: float, double, long long or unsigned long long
+//   LOAD(x)  converts a Stored to a Value; narrow floats are looked up in `table`
 
 typedef unsigned long long Count;
 typedef long long Index;
 
 const int THREADS = 256, WARP = 32, MAX_AXES = 64, MAX_BINS = 64;
-// Loads that a thread has in flight, and blocks on an SM at once. With fewer, memory would sit idle.
+// Loads in flight per thread, and blocks per SM. Fewer would not use the full memory bandwidth.
 const int BATCH = sizeof(Stored) <= 4 ? 16 : 8, RESIDENT = 4;
 
 struct Layout { Index size, axes, shape[MAX_AXES], strides[MAX_AXES]; };
@@ -15,7 +15,7 @@ struct Layout { Index size, axes, shape[MAX_AXES], strides[MAX_AXES]; };
 __device__ bool is_nan(Value x) { return x != x; }
 __device__ bool is_finite(Value x) { return x - x == 0; }
 
-// CuPy compiles with -ftz, which would take float subnormals for zero. Assembly is exempt.
+// CuPy compiles with -ftz, which treats subnormal floats as zero. It does not affect inline assembly.
 __device__ bool is_zero(float x) { return !(__float_as_uint(x) << 1); }
 __device__ double wide(float x) { double y; asm("cvt.f64.f32 %0, %1;" : "=d"(y) : "f"(x)); return y; }
 __device__ float lesser(float a, float b) { asm("min.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
@@ -33,7 +33,7 @@ template <class Integer> __device__ double difference(Integer a, Integer b, doub
     return a < b ? -(double)((Count)b - (Count)a) : (double)((Count)a - (Count)b);
 }
 
-// Complex numbers are summarised by their magnitudes. A NaN in either part counts, even beside an inf.
+// Complex numbers are summarised by their magnitudes. If either part is NaN, so is the magnitude.
 template <class Part> __device__ double magnitude(Complex<Part> z) {
     double x = wide(z.real), y = wide(z.imag);
     return x != x || y != y ? x + y : hypot(x, y);
@@ -43,23 +43,23 @@ __device__ Index offset_of(Index i, const Layout& layout) {
     Index offset = 0;
 #pragma unroll 1
     for (int axis = layout.axes - 1; axis > 0; axis--) {
-        Index above = i / layout.shape[axis];
-        offset += (i - above * layout.shape[axis]) * layout.strides[axis];
-        i = above;
+        Index outer = i / layout.shape[axis];
+        offset += (i - outer * layout.shape[axis]) * layout.strides[axis];
+        i = outer;
     }
     return offset + i * layout.strides[0];
 }
 
-// Calls visit(value, flat index) for this thread's share of the array, in rising order.
+// Calls visit(value, flat index) for each of this thread's elements, in order.
 template <class Visit>
 __device__ void for_each(const char* data, const Layout& layout, const Value* table, Visit visit) {
     Index i = blockIdx.x * (Index)THREADS + threadIdx.x, step = gridDim.x * (Index)THREADS;
     if (layout.axes == 1) {
         const char* next = data + i * layout.strides[0];
-        for (Index hop = step * layout.strides[0]; i + (BATCH - 1) * step < layout.size; i += BATCH * step) {
+        for (Index jump = step * layout.strides[0]; i + (BATCH - 1) * step < layout.size; i += BATCH * step) {
             Stored batch[BATCH];
 #pragma unroll
-            for (int k = 0; k < BATCH; k++, next += hop) batch[k] = *(const Stored*)next;
+            for (int k = 0; k < BATCH; k++, next += jump) batch[k] = *(const Stored*)next;
 #pragma unroll
             for (int k = 0; k < BATCH; k++) visit((Value)LOAD(batch[k]), i + k * step);
         }
@@ -67,21 +67,21 @@ __device__ void for_each(const char* data, const Layout& layout, const Value* ta
     for (; i < layout.size; i += step) visit((Value)LOAD(*(const Stored*)(data + offset_of(i, layout))), i);
 }
 
-// Sums are of differences from one of the values, so a large mean costs no accuracy.
-struct Summary {
+// `origin` is one of the values. Subtracting it keeps the sums accurate when the mean is large.
+struct Moments {
     Count finite, nan, zeros;
     double sum, squares;  // of (value - origin) and of (value - mean)
     Value origin, min, max;
 };
 
-__device__ Summary merged(Summary a, Summary b, double scale) {
-    Summary both = a.finite ? a : b;
+__device__ Moments merged(Moments a, Moments b, double scale) {
+    Moments both = a.finite ? a : b;
     if (a.finite && b.finite) {
         double n = a.finite, m = b.finite, shift = difference(b.origin, a.origin, scale);
-        double apart = shift + (b.sum / m - a.sum / n);
+        double mean_gap = shift + (b.sum / m - a.sum / n);
         both.finite += b.finite;
         both.sum += b.sum + m * shift;
-        both.squares += b.squares + apart * apart * (n * m / (n + m));
+        both.squares += b.squares + mean_gap * mean_gap * (n * m / (n + m));
         both.min = lesser(a.min, b.min);
         both.max = greater(a.max, b.max);
     }
@@ -90,8 +90,8 @@ __device__ Summary merged(Summary a, Summary b, double scale) {
     return both;
 }
 
-__device__ void merge_block(Summary mine, double scale, Summary* out) {
-    __shared__ Summary all[THREADS];
+__device__ void merge_block(Moments mine, double scale, Moments* out) {
+    __shared__ Moments all[THREADS];
     all[threadIdx.x] = mine;
     for (int half = THREADS / 2; half; half /= 2) {
         __syncthreads();
@@ -101,9 +101,9 @@ __device__ void merge_block(Summary mine, double scale, Summary* out) {
 }
 
 extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void summarise(
-    const char* data, const Layout layout, const Value* table, double scale, Summary* per_block
+    const char* data, const Layout layout, const Value* table, double scale, Moments* per_block
 ) {
-    unsigned finite = 0, nan = 0, zeros = 0;  // a thread's share is far below 2^32
+    unsigned finite = 0, nan = 0, zeros = 0;  // a thread has far fewer than 2^32 elements
     double sum = 0, squares = 0;
     Value origin = 0, low = 0, high = 0;
     for_each(data, layout, table, [&](Value x, Index) {
@@ -123,14 +123,14 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void summarise(
     merge_block({finite, nan, zeros, sum, squares, origin, low, high}, scale, per_block + blockIdx.x);
 }
 
-// One block, which leaves the total in the first summary.
-extern "C" __global__ void merge_summaries(Summary* summaries, Index count, double scale) {
-    Summary mine = {};
-    for (Index i = threadIdx.x; i < count; i += THREADS) mine = merged(mine, summaries[i], scale);
-    merge_block(mine, scale, summaries);
+// Runs as one block, and writes the total to per_block[0].
+extern "C" __global__ void merge_moments(Moments* per_block, Index count, double scale) {
+    Moments mine = {};
+    for (Index i = threadIdx.x; i < count; i += THREADS) mine = merged(mine, per_block[i], scale);
+    merge_block(mine, scale, per_block);
 }
 
-// The array is read in the order of its memory. `ranks` leads from there to each element's rank in C order.
+// Reads the array in memory order. `ranks` maps each position to the element's flat index in C order.
 extern "C" __global__ void find_first(
     const char* data, const Layout layout, const Value* table,
     Index first_rank, const Layout ranks, bool nan, bool inf, Count* first
@@ -146,16 +146,16 @@ extern "C" __global__ void histogram(
     const char* data, const Layout layout, const Value* table,
     Value low, double scale, double bin_width, Index bins, Count* counts
 ) {
-    // A column for each lane, so that lanes never contend, even when all values are equal.
+    // Each lane has its own counters, so lanes do not conflict when all values are equal.
     __shared__ unsigned local[MAX_BINS][WARP];
     for (int i = threadIdx.x; i < MAX_BINS * WARP; i += THREADS) local[i / WARP][i % WARP] = 0;
     __syncthreads();
     double per_unit = 1 / bin_width;
     for_each(data, layout, table, [&](Value x, Index) {
         if (!is_finite(x)) return;
-        double above = difference(x, low, scale);
-        int bin = above * per_unit;
-        bin += (bin + 1) * bin_width <= above;  // where the reciprocal was rounded down
+        double distance = difference(x, low, scale);
+        int bin = distance * per_unit;
+        bin += (bin + 1) * bin_width <= distance;  // corrects a reciprocal that was rounded down
         atomicAdd(&local[max(min(bin, (int)bins - 1), 0)][threadIdx.x % WARP], 1);
     });
     __syncthreads();
@@ -168,7 +168,7 @@ extern "C" __global__ void histogram(
 
 struct Cell { double sum, finite, nan; };
 
-// A block for each cell of the picture. The second axis is the one that is faster in memory.
+// One block computes one cell. The second axis must have the smaller stride.
 extern "C" __global__ void heat_map(
     const char* data, const Layout layout, const Value* table,
     Value low, double scale, Index cell_rows, Index cell_columns, Cell* cells
@@ -177,7 +177,7 @@ extern "C" __global__ void heat_map(
     Index rows = min(cell_rows, layout.shape[0] - top), columns = min(cell_columns, layout.shape[1] - left);
     Index row = threadIdx.x / columns, column = threadIdx.x % columns;
     Index down = THREADS / columns, across = THREADS % columns;
-    Index hop = down * layout.strides[0] + across * layout.strides[1];
+    Index jump = down * layout.strides[0] + across * layout.strides[1];
     Index wrap = layout.strides[0] - columns * layout.strides[1];
     data += (top + row) * layout.strides[0] + (left + column) * layout.strides[1];
 
@@ -188,7 +188,7 @@ extern "C" __global__ void heat_map(
         Value x = LOAD(*(const Stored*)data);
         if (is_finite(x)) sum += difference(x, low, scale), finite++;
         nan += is_nan(x);
-        data += hop;
+        data += jump;
         if ((column += across) >= columns) column -= columns, data += wrap;
     }
 

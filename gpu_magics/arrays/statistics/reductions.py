@@ -1,14 +1,17 @@
-"""Statistics and pictures of a dense array, reduced where the array is."""
+"""Computes a dense array's statistics, histogram and heat map, on its device if possible."""
 
+from collections.abc import Callable
 from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpu_magics import libraries
 from gpu_magics.arrays.reading.dense import Dense, DeviceDense
 from gpu_magics.arrays.reading.transfer import context_of
-from gpu_magics.arrays.statistics import device_reductions, host_reductions
+from gpu_magics.arrays.statistics import device_reductions as device
+from gpu_magics.arrays.statistics import host_reductions as host
 from gpu_magics.arrays.statistics.summary import Moments, Summary, difference, scale_for
 from gpu_magics.errors import BadType
 
@@ -17,7 +20,7 @@ HEAT_MAP_CELLS = (128, 192)
 
 
 class Histogram(NamedTuple):
-    """Bin k holds the finite values from edges[k] up to edges[k + 1]. A float's last bin holds both ends."""
+    """Bin k counts the values from edges[k] up to edges[k + 1]. For floats, the last edge is included."""
 
     edges: list[float]
     counts: list[int]
@@ -38,33 +41,35 @@ def is_numeric(array: Dense) -> bool:
     return array.dtype.kind in "biufc"
 
 
-def _reduce(name: str, array: Dense, *arguments: object) -> Any:
-    """Call the function that both kinds of reduction have under `name`."""
-    if isinstance(array, DeviceDense) and array.size and device_reductions.can_read(array.buffer):
+def _reduce(on_device: Callable[..., Any], on_host: Callable[..., Any], array: Dense, *rest: object) -> Any:
+    """Reduce on the device, or on the host if our kernels cannot read the array or the device is full."""
+    if isinstance(array, DeviceDense) and array.size and device.can_read(array.buffer):
         try:
             with context_of(array.buffer):
-                return getattr(device_reductions, name)(array, *arguments)
+                return on_device(array, *rest)
         except Exception as error:
-            if not device_reductions.is_out_of_memory(error):  # the host's way needs no device memory at all
+            if not any(library.is_out_of_memory(error) for library in libraries.imported()):
                 raise
-    return getattr(host_reductions, name)(array, *arguments)
+    return on_host(array, *rest)
 
 
-def summarise(array: Dense, more_zeros: int = 0) -> Summary:
-    """One pass, or two for doubles beyond 1e120 or 1e-120. Complex numbers count by their magnitudes."""
+def summarise(array: Dense, implicit_zeros: int = 0) -> Summary:
+    """Compute the statistics in one pass, or in two for doubles above 1e120 or below 1e-120."""
     if not is_numeric(array):
         raise BadType(f"only numbers have statistics, and this array holds {array.dtype}")
-    moments: Moments = _reduce("moments", array, 1.0)
+    moments: Moments = _reduce(device.moments, host.moments, array, 1.0)
     if (scale := scale_for(moments.min, moments.max)) != 1:
-        moments = _reduce("moments", array, scale)
+        moments = _reduce(device.moments, host.moments, array, scale)
     zero = 0.0 if array.dtype.kind in "fc" else 0
-    zeros = Moments(finite=more_zeros, zeros=more_zeros, origin=zero, min=zero, max=zero)
-    return Summary.of(array.size + more_zeros, zeros.merged(moments, scale), scale)
+    zeros = Moments(finite=implicit_zeros, zeros=implicit_zeros, origin=zero, min=zero, max=zero)
+    return Summary.of(array.size + implicit_zeros, zeros.merged(moments, scale), scale)
 
 
 def first_bad(array: Dense, *, nan: bool = True, inf: bool = False) -> tuple[int, ...] | None:
-    """The index of the first NaN or infinity in C order."""
-    flat = _reduce("find_first", array, nan, inf) if array.dtype.kind in "fc" else array.size
+    """Return the index of the first NaN or infinity, in C order."""
+    if array.dtype.kind not in "fc":
+        return None
+    flat = _reduce(device.find_first, host.find_first, array, nan, inf)
     return tuple(map(int, np.unravel_index(flat, array.shape))) if flat < array.size else None
 
 
@@ -74,7 +79,7 @@ def histogram(array: Dense, summary: Summary) -> Histogram | None:
         return None
     scale = scale_for(low, high)
     span = difference(high, low, scale)
-    if isinstance(low, int):  # whole bins, or some would hold more integers than others
+    if isinstance(low, int):  # an integer width, so that each bin covers equally many integers
         width: float = (high - low) // BINS + 1
         bins = int((high - low) // width) + 1
         edges: list[float] = [low + k * width for k in range(bins + 1)]
@@ -82,17 +87,19 @@ def histogram(array: Dense, summary: Summary) -> Histogram | None:
         bins = BINS if span else 1
         width = span / BINS or 1.0
         edges = [*((low * scale + k * width) / scale for k in range(bins)), high]
-    return Histogram(edges, _reduce("histogram", array, low, scale, float(width), bins).tolist())
+    counts = _reduce(device.histogram, host.histogram, array, low, scale, float(width), bins)
+    return Histogram(edges, counts.tolist())
 
 
 def heat_map(array: Dense, summary: Summary) -> HeatMap:
-    """Of a 2-D array that is not empty, and whose values `summary` covers."""
+    """Make the heat map of a 2-D array that is not empty. `summary` must cover all its values."""
     rows, columns = array.shape
     cell = (ceil(rows / HEAT_MAP_CELLS[0]), ceil(columns / HEAT_MAP_CELLS[1]))
     grid = (ceil(rows / cell[0]), ceil(columns / cell[1]))
     origin = summary.min or 0
     scale = scale_for(origin, summary.max or 0)
-    sums, finite, nan = np.moveaxis(_reduce("heat_map", array, origin, scale, cell, grid), -1, 0)
+    cells = _reduce(device.heat_map, host.heat_map, array, origin, scale, cell, grid)
+    sums, finite, nan = np.moveaxis(cells, -1, 0)
     lengths = [np.diff([*range(0, n, size), n]) for n, size in zip(array.shape, cell, strict=True)]
     means = sums / np.maximum(finite, 1)
     known = means[finite > 0]

@@ -1,4 +1,4 @@
-"""An array's statistics, and the sums that they are made from."""
+"""An array's statistics, and the sums that they are computed from."""
 
 from __future__ import annotations
 
@@ -6,16 +6,16 @@ from fractions import Fraction
 from math import frexp, ldexp, sqrt
 from typing import NamedTuple
 
-_SAFE_EXPONENT = 400  # further from 1 than 2^400, sums of squares could leave the range of a double
+_SAFE_EXPONENT = 400  # above 2^400 or below 2^-400, sums of squares could overflow or underflow
 
 
 class Moments(NamedTuple):
-    """Of the finite values, each multiplied by a scale. The same fields as `Summary` in reductions.cu."""
+    """Counts, and sums over the finite values times a scale. reductions.cu has the same struct."""
 
     finite: int = 0
     nan: int = 0
     zeros: int = 0
-    sum: float = 0.0  # of (value - origin), so that a large mean costs no accuracy
+    sum: float = 0.0  # of (value - origin), which stays accurate when the mean is large
     squares: float = 0.0  # of (value - mean)
     origin: float = 0  # one of the values; like min and max, an int for integer data
     min: float = 0
@@ -27,15 +27,15 @@ class Moments(NamedTuple):
             return (self if self.finite else other)._replace(nan=nan, zeros=zeros)
         n, m = self.finite, other.finite
         shift = difference(other.origin, self.origin, scale)
-        apart = shift + (other.sum / m - self.sum / n)
+        mean_gap = shift + (other.sum / m - self.sum / n)
         total = self.sum + other.sum + m * shift
-        squares = self.squares + other.squares + apart * apart * (n * m / (n + m))
+        squares = self.squares + other.squares + mean_gap * mean_gap * (n * m / (n + m))
         low, high = min(self.min, other.min), max(self.max, other.max)
         return Moments(n + m, nan, zeros, total, squares, self.origin, low, high)
 
 
 class Summary(NamedTuple):
-    """The last four are of the finite values, and None where there are none."""
+    """`min`, `max`, `mean` and `std` cover the finite values, and are None if there are none."""
 
     size: int
     nan: int
@@ -61,6 +61,6 @@ def difference(a: float, b: float, scale: float) -> float:
 
 
 def scale_for(low: float, high: float) -> float:
-    """1 for all but extreme doubles; for those, a power of two that brings them back in range."""
+    """Return 1, or for extreme doubles a power of two that brings them into the safe range."""
     exponent = frexp(max(abs(low), abs(high)))[1]
     return 1.0 if abs(exponent) <= _SAFE_EXPONENT else ldexp(1.0, max(min(-exponent, 1000), -1000))
