@@ -19,7 +19,7 @@ _PEAK_DIVISOR = 64  # leaves a margin of 3x for float32 FFTs of up to 4 million 
 
 
 def default_rtol(x: object, array: Dense) -> tuple[float, str]:
-    """Return the rtol for the type that `x` is stored in, which may be narrower than `array`, and its name."""
+    """Return the rtol and name of the type that `x` is stored in. It may be narrower than `array.dtype`."""
     library = libraries.library_of(type(x))
     name = library.facts(x).dtype if library else ""
     if narrow := re.match(r"float\d_e\dm(\d)", name):

@@ -69,17 +69,24 @@ def download(buffer: DeviceBuffer, dtype: np.dtype[Any], order: Order) -> NDArra
     if out.nbytes < _THREADED_BYTES or buffer.dtype.itemsize > STAGING_BYTES:
         with context_of(buffer):
             for copy in plan:
-                _run(copy, buffer, np.empty(copy.width * copy.height, np.uint8))
+                _run(copy, buffer)
     else:
         with _staging_lock:
             _run_in_threads(plan, buffer)
     return out
 
 
-def _run(copy: Copy, buffer: DeviceBuffer, staging: NDArray[np.uint8]) -> None:
+def _run(copy: Copy, buffer: DeviceBuffer, staging: NDArray[Any] | None = None) -> None:
+    """Run one copy. Without a pinned `staging` buffer, copy straight to the target if its layout allows."""
+    target = copy.target
+    if staging is None:
+        same_layout = target.flags.c_contiguous and target.strides == copy.strides
+        direct = same_layout and target.dtype == buffer.dtype and buffer.values is None
+        staging = target if direct else np.empty(copy.width * copy.height, np.uint8)
     copies.copy_rows(staging.ctypes.data, copy.address, copy.width, copy.height, copy.pitch)
-    stored = np.ndarray(copy.target.shape, buffer.dtype, staging, strides=copy.strides)
-    copy.target[...] = stored if buffer.values is None else buffer.values[stored]
+    if staging is not target:
+        stored = np.ndarray(target.shape, buffer.dtype, staging, strides=copy.strides)
+        target[...] = stored if buffer.values is None else buffer.values[stored]
 
 
 @cache

@@ -12,12 +12,6 @@ def pin(address: int, nbytes: int) -> bool:
     return not api().cuMemHostRegister(address, nbytes, _PORTABLE)[0]
 
 
-def try_copy(target: int, source: int, nbytes: int) -> bool:
-    """In any current context. False where there is none, or on a failure."""
-    status, context = api().cuCtxGetCurrent()  # asked first, or %%cudacheck would report the failed copy
-    return not status and bool(int(context)) and not api().cuMemcpyDtoH(target, source, nbytes)[0]
-
-
 def copy_rows(target: int, source: int, width: int, height: int, pitch: int) -> None:
     """Pack `height` rows of `width` bytes, which start `pitch` bytes apart, at `target`."""
     if height == 1:
