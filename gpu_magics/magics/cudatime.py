@@ -1,22 +1,17 @@
 """%cudatime and %%cudatime."""
 
-from __future__ import annotations
-
 import ast
-import sys
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from IPython.core.error import UsageError
 from IPython.utils.capture import capture_output
 
+from gpu_magics.cuda.cupti import finalize_state
 from gpu_magics.magics.call import Call, Magic
 from gpu_magics.magics.flags import Flag, Flags
 from gpu_magics.magics.session import Session
-
-if TYPE_CHECKING:
-    from gpu_magics.timing.options import Amount
 
 _USAGE = """
 %%cudatime [--name NAME] [--baseline NAME] [--bytes EXPR] [--flops EXPR]
@@ -54,9 +49,7 @@ _FLAGS = Flags(
         excludes=_BENCH,
         hint="choose --bench, which repeats the code, or --profile, which runs it once",
     ),
-    Flag(
-        "--save", "with --profile: write a Chrome trace, which Perfetto opens", "PATH", needs=("--profile",)
-    ),
+    Flag("--save", "with --profile: write a Chrome trace for Perfetto", "PATH", needs=("--profile",)),
 )
 
 
@@ -101,7 +94,7 @@ def _bench(call: Call, options: dict[str, Any]) -> object:
     return call.finish(result, values[0])
 
 
-def _amount(call: Call, what: str, expression: str | None) -> Amount:
+def _amount(call: Call, what: str, expression: str | None) -> object:
     """Evaluate now, to report a mistake early. If the code assigns one of its names, evaluate later."""
     if expression is None:
         return None
@@ -110,12 +103,11 @@ def _amount(call: Call, what: str, expression: str | None) -> Amount:
     if any(used & _names(source, ast.Store) for source in sources):
         return partial(call.evaluate, expression)
     try:
-        amount: float = call.evaluate(expression)
+        return call.evaluate(expression)
     except UsageError:
         raise
     except Exception as error:
         call.refuse(f"--{what} {expression}: {type(error).__name__}: {error}")
-    return amount
 
 
 def _names(source: str, use: type[ast.expr_context]) -> set[str]:
@@ -125,7 +117,7 @@ def _names(source: str, use: type[ast.expr_context]) -> set[str]:
 
 def _install(session: Session) -> None:
     def unload_cupti(event: object) -> None:
-        if "gpu_magics.cuda.cupti.attachment" in sys.modules:
+        if finalize_state.postponed:
             from gpu_magics.timing.unload_cupti import unload_cupti_if_idle
 
             unload_cupti_if_idle()

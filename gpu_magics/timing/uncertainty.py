@@ -68,12 +68,10 @@ def speedups(old: Mapping[str, Estimate], new: Mapping[str, Estimate]) -> dict[s
     """Compare elapsed and busy time. Use wall time if either side has no elapsed time."""
     shared = old.keys() & new.keys()
     clocks = [clock for clock in ("elapsed" if "elapsed" in shared else "wall", "busy") if clock in shared]
-    return {clock: change for clock in clocks if (change := speedup(old[clock], new[clock]))}
+    return {c: speedup(old[c], new[c]) for c in clocks if old[c].median and new[c].median}
 
 
-def speedup(old: Estimate, new: Estimate) -> Speedup | None:
-    if not old.median or not new.median:
-        return None
+def speedup(old: Estimate, new: Estimate) -> Speedup:
     if old.low and old.high and new.low and new.high:
         return Speedup(old.median / new.median, old.low / new.high, old.high / new.low)
     return Speedup(old.median / new.median)

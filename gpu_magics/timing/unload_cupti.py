@@ -2,8 +2,8 @@
 
 from contextlib import closing, suppress
 
-from gpu_magics.cuda.cupti import attachment
-from gpu_magics.cuda.cupti.trace import Trace
+from gpu_magics.cuda.cupti import finalize_state
+from gpu_magics.cuda.cupti.trace import Trace, is_open
 from gpu_magics.cuda.driver import waits
 from gpu_magics.cuda.driver.contexts import Context, contexts_in_use
 from gpu_magics.cuda.driver.events import EventPair
@@ -11,11 +11,9 @@ from gpu_magics.cuda.error import CudaError
 from gpu_magics.errors import Unavailable
 from gpu_magics.sync.capture import is_capturing
 
-_WAIT_SECONDS = 0.01
-
 
 def unload_cupti_if_idle() -> None:
-    if not (attachment.lingers() and waits.has_context_events()):
+    if not finalize_state.postponed or is_open() or not waits.has_context_events():
         return
     with suppress(CudaError, Unavailable):
         contexts = contexts_in_use()
@@ -27,4 +25,4 @@ def unload_cupti_if_idle() -> None:
 def _is_idle(context: Context) -> bool:
     with closing(EventPair(context)) as pair:
         pair.stop()
-        return pair.stops_within(_WAIT_SECONDS)
+        return pair.stops_within(seconds=0.01)

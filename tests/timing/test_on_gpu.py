@@ -13,7 +13,7 @@ SETUP = """
 import time, pathlib, pickle, numpy as np, torch
 import gpu_magics as gm
 from tests.support.spin import spin
-from gpu_magics.cuda.cupti import attachment
+from gpu_magics.cuda.cupti import attachment, finalize_state
 from gpu_magics.cuda.cupti import binding
 from gpu_magics.cuda.cupti import trace
 
@@ -92,7 +92,7 @@ def test_work_in_a_context_that_is_not_current_is_timed_and_the_current_one_stay
     assert gpu.get("(t.elapsed >= 0.03, left)") == (True, 0)
 
 
-def test_earlier_work_is_not_charged(gpu):
+def test_earlier_work_is_not_counted(gpu):
     gpu.run("with side: spin(0.2)")
     gpu.run("%%cudatime -v t\npass")
     assert gpu.get("t.elapsed") < 0.05
@@ -103,10 +103,10 @@ def test_a_long_wait_can_be_interrupted(gpu, flags):
     reply = gpu.interrupt(f"%%cudatime {flags}\nspin(1.0)\npathlib.Path('started').touch()", after=0.1)
     assert reply.error == "KeyboardInterrupt"
     assert gpu.get("(cp.cuda.Stream.null.done, trace.is_open())") == (False, False)
-    assert gpu.get("attachment.lingers()") == bool(flags and gpu.finalizes)
+    assert gpu.get("finalize_state.postponed") == bool(flags and gpu.finalizes)
     gpu.run("cp.cuda.Device().synchronize()")
-    gpu.run("%%cudatime --profile -v p\nlingered = attachment._lingers\nspin(1e-3)")
-    assert gpu.get("(lingered, p.kernels.calls.tolist())") == (False, [1])
+    gpu.run("%%cudatime --profile -v p\npostponed = finalize_state.postponed\nspin(1e-3)")
+    assert gpu.get("(postponed, p.kernels.calls.tolist())") == (False, [1])
 
 
 def test_bench_gives_busy_and_elapsed_time_of_a_known_kernel(gpu):

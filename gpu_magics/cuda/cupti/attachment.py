@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_magics.cuda.cupti import binding, other_profilers, records
+from gpu_magics.cuda.cupti import binding, finalize_state, other_profilers, records
 from gpu_magics.cuda.cupti.callbacks import ApiCall
 from gpu_magics.cuda.cupti.records import Decoder, Rows
 from gpu_magics.errors import Unavailable
@@ -99,7 +99,7 @@ class Attachment:
         self._decode()
 
     def detach(self) -> None:
-        global _current, _lingers, _stays
+        global _current, _stays
         if _current is not self:
             return
         ours = not other_profilers.active_profiler()  # one that started meanwhile has taken CUPTI over
@@ -113,9 +113,9 @@ class Attachment:
             _promise_zeroed_buffers(False)
             binding.attempt("cuptiUnsubscribe", self._subscriber)
             # Finalizing waits for the GPU, beyond Ctrl-C's reach. Skipped, it is done by the next trace.
-            _lingers = wanted and self._saw_unfinished_work
+            finalize_state.postponed = wanted and self._saw_unfinished_work
             _stays = ours and not wanted
-            if wanted and not _lingers:
+            if wanted and not finalize_state.postponed:
                 finalize()
             _current = None
 
@@ -154,11 +154,6 @@ def stays_loaded() -> bool:
     return _stays
 
 
-def lingers() -> bool:
-    """Whether the last attachment had to put off finalizing."""
-    return _lingers and _current is None
-
-
 @cache
 def _other_calls() -> list[tuple[str, int]]:
     return [
@@ -191,7 +186,7 @@ def read_name(address: int) -> str:
 
 
 _current: Attachment | None = None
-_lingers = _stays = False
+_stays = False
 _finalizations = 0
 _lent: dict[int, NDArray[np.uint8]] = {}  # CUPTI may hold a buffer beyond the attachment that lent it
 

@@ -85,10 +85,7 @@ class Profile(Result):
             self.busy, length = spans.covered(run.work), lap.elapsed or lap.wall or lap.host
             if run.overhead > _MOST_OVERHEAD * length:
                 taken = duration(run.overhead)
-                warnings = [
-                    *warnings,
-                    f"Other magics took {taken} of this run; profile it alone for a verdict.",
-                ]
+                warnings.append(f"Other magics took {taken} of this run; profile it alone for a verdict.")
             elif complete:
                 self.verdict = find_verdict(run, length)
         self._fill(options, lap, warnings, np.unique(run.work["device"]).tolist())
@@ -119,9 +116,7 @@ class Profile(Result):
             yield Folded(title, [_kernel_table(self.kernels)], open=len(self.kernels) <= 5)
 
     def _totals(self) -> list[str]:
-        launches, syncs, copied = (
-            int(self.lines[column].sum()) for column in ("launches", "syncs", "copied")
-        )
+        launches, syncs, copied = self.lines[["launches", "syncs", "copied"]].sum().tolist()
         totals = [counted(launches, "launch", "launches"), counted(syncs, "sync")]
         return [*totals, f"{size(copied)} copied"] if copied else totals
 

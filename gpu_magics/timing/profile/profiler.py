@@ -80,23 +80,26 @@ class profile:
 
     def _finish(self, lap: Lap, ended: int) -> None:
         trace = None if lap.wall is None else self._trace  # work that we could not wait for has no times
-        records, why_incomplete, traced = _NO_RECORDS, "", False
+        records, why_incomplete = _NO_RECORDS, ""
         if trace:
             records, why_incomplete = read_records(trace, None if lap.reason == NO_CUDA else ended)
-            traced = bool(len(records.work)) or not why_incomplete
-            if not traced:
-                records = _NO_RECORDS
-                self._warnings.append(f"Not profiled on the GPU. {why_incomplete}")
-            elif why_incomplete:
-                self._warnings.append(f"{why_incomplete} These figures leave work out.")
+        if why_incomplete and not len(records.work):
+            trace, records = None, _NO_RECORDS
+            self._warnings.append(f"Not profiled on the GPU. {why_incomplete}")
+        elif why_incomplete:
+            self._warnings.append(f"{why_incomplete} These figures leave work out.")
         if self._log.full:
-            self._warnings.append(
-                f"Only the first {MOST_MOVES:,} lines were followed; later work has no line."
-            )
+            self._warnings.append(f"Stopped following at {MOST_MOVES:,} lines; later work has no line.")
         own_spans, functions = (trace.own_spans, binding.functions()) if trace else ([], {})
         run = attribute_to_lines(records, self._moves(ended), own_spans, functions)
         self._result._fill_from_run(
-            self._options, lap, run, self._warnings, self._file, traced=traced, complete=not why_incomplete
+            self._options,
+            lap,
+            run,
+            self._warnings,
+            self._file,
+            traced=bool(trace),
+            complete=not why_incomplete,
         )
 
     def _moves(self, ended: int) -> Moves:
