@@ -49,7 +49,7 @@ class Result(Displayable):
 
     @property
     def bandwidth(self) -> float | None:
-        """Bytes per second of busy time. If that is unknown, of elapsed time, or else of wall time."""
+        """Bytes per second, by the first known of busy, elapsed and wall time."""
         return self._rate(self.bytes)
 
     @property
@@ -156,7 +156,7 @@ class Result(Displayable):
         if self.flop_rate is not None:
             parts.append(_per_second(self.flop_rate, "FLOP", "kMGTP"))
         if not parts:
-            return "Throughput is unknown, because the time is."
+            return "No throughput: the time is unknown."
         return f"{' and '.join(parts)}, by {self._rate_clock()} time."
 
 

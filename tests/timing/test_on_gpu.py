@@ -13,9 +13,7 @@ SETUP = """
 import time, pathlib, pickle, numpy as np, torch
 import gpu_magics as gm
 from tests.support.spin import spin
-from gpu_magics.cuda.cupti import attachment, finalize_state
-from gpu_magics.cuda.cupti import binding
-from gpu_magics.cuda.cupti import trace
+from gpu_magics.cuda.cupti import attachment, binding, finalize_state, trace
 
 spin(0)
 side = cp.cuda.Stream(non_blocking=True)
@@ -294,8 +292,8 @@ def test_nothing_stays_attached_after_an_exception(gpu):
     gpu.run("""
         import ctypes
         handle = ctypes.c_void_p()
-        status = library.attempt("cuptiSubscribe", ctypes.byref(handle), attachment._on_callback, None)
-        library.attempt("cuptiUnsubscribe", handle);
+        status = binding.attempt("cuptiSubscribe", ctypes.byref(handle), attachment._on_callback, None)
+        binding.attempt("cuptiUnsubscribe", handle);
     """)
     assert gpu.get("(status, trace.is_open())") == (0, False)
 

@@ -12,6 +12,7 @@ from gpu_magics.display.blocks import Block, Headline, Note
 from gpu_magics.display.units import counted, duration
 from gpu_magics.timing import uncertainty
 from gpu_magics.timing.bench.repeater import Repeater, without_warm_up
+from gpu_magics.timing.measure.stopwatch import Lap
 from gpu_magics.timing.result import Options, Result
 from gpu_magics.timing.uncertainty import Estimate, Samples
 
@@ -30,7 +31,7 @@ class Benchmark(Result):
     first_run: float | None = None
     runs: int = 0
     _samples: dict[str, Samples] = field(default_factory=dict)
-    _unsettled: list[str] = field(default_factory=list)  # the clocks that were not stable in time
+    _unsettled: list[str] = field(default_factory=list)  # the clocks that were unstable when the budget ended
 
     def _fill_from_runs(self, options: Options, runs: Repeater) -> None:
         self.first_run, self.runs, self._unsettled = runs.first_run, runs.count, runs.unstable
@@ -40,9 +41,7 @@ class Benchmark(Result):
                 self._samples[clock] = without_warm_up(times)
         median = {clock: float(np.median(samples)) for clock, samples in self._samples.items()}
         self.busy = median.get("busy")
-        lap = runs.laps[-1]._replace(
-            host=median["host"], wall=median.get("wall"), elapsed=median.get("elapsed")
-        )
+        lap = Lap(median["host"], median.get("wall"), median.get("elapsed"), runs.laps[-1].reason)
         self._fill(options, lap, runs.warnings, sorted(runs.devices), runs.slow_launches)
 
     @property

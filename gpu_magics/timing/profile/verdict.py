@@ -44,28 +44,30 @@ def find_verdict(run: ProfiledRun, length: float) -> Verdict:
     """Return the first verdict that fits a run of `length` seconds."""
     work, lines = run.work, run.lines
 
-    def worst(costs: Integers) -> tuple[int, Place, str]:
+    def costliest_line(costs: Integers) -> tuple[int, Place, str]:
         index = int(np.argmax(costs[1:])) + 1 if costs[1:].any() else 0
         return index, run.places[index], _where(run.places, index)
 
+    def of_the_time(seconds: float) -> str:
+        return f"{percent(min(seconds / length, 1))} of the time"
+
     busy = spans.covered(work)
     idle = max(length - busy, 0)
-    was_idle = f"the GPU was idle {percent(min(idle / length, 1))} of the time"
+    was_idle = f"the GPU was idle {of_the_time(idle)}"
     transfers = (work["kind"] == COPY) & ~np.isin(work["direction"], WITHIN_DEVICE)
     transfers &= work["bytes"] >= _LARGE_COPY
     computing = spans.covered(work, ~transfers)
     copying = busy - computing  # copies that no kernel overlapped
     if copying > max(computing, _COPY_SHARE * length):
         moved = np.bincount(run.work_places[transfers], work["bytes"][transfers], len(lines))
-        index, place, where = worst(moved)
-        share = percent(min(copying / length, 1))
-        reason = f"copies took {share} of the time; {where} moved {size(moved[index])}."
+        index, place, where = costliest_line(moved)
+        reason = f"copies took {of_the_time(copying)}; {where} moved {size(moved[index])}."
         return Verdict("copy-bound", place, reason)
 
     if busy >= _MOSTLY_BUSY * length:
-        index, place, where = worst(lines["busy"])
+        index, place, where = costliest_line(lines["busy"])
         share = percent(lines["busy"][index] / busy)
-        reason = f"the GPU was busy {percent(min(busy / length, 1))} of the time, {share} of that on {where}."
+        reason = f"the GPU was busy {of_the_time(busy)}, {share} of that on {where}."
         return Verdict("GPU-bound", place, reason)
 
     starts, ends = spans.merged(work["start"], work["end"])
@@ -77,19 +79,19 @@ def find_verdict(run: ProfiledRun, length: float) -> Verdict:
     lost_to_syncs = syncs >= _FEW_SYNCS and min(spans.covered(run.waits), idle) >= _SYNC_SHARE * length
     never_queued = syncs >= max(_MANY, launches / _LAUNCHES_PER_SYNC) and idle_between_launches
     if lost_to_syncs or never_queued:
-        index, place, where = worst(lines["waited"] * lines["syncs"])
+        index, place, where = costliest_line(lines["waited"] * lines["syncs"])
         times = counted(int(lines["syncs"][index]), "time")
         return Verdict("held up by syncs", place, f"{where} waited for the GPU {times}, and {was_idle}.")
 
     if idle_between_launches and len(work) >= _MANY:
-        index, place, where = worst(np.bincount(run.work_places, minlength=len(lines)))
+        index, place, where = costliest_line(np.bincount(run.work_places, minlength=len(lines)))
         what = "launches" if (work["kind"] == KERNEL).all() else "launches and copies"
         many = f"{len(work):,} {what} of {duration(busy / len(work))} each"
         share = percent(float(np.mean(run.work_places == index)))
         return Verdict("launch-bound", place, f"{was_idle}, between {many}; {where} made {share} of them.")
 
     working = (lines["host"] - lines["waited"]).clip(min=0)
-    index, place, where = worst(working)
+    index, place, where = costliest_line(working)
     spent = f"{where} spent {duration(working[index])} on the host"
     return Verdict("host-bound", place, f"{was_idle if len(work) else 'nothing ran on the GPU'}; {spent}.")
 
