@@ -26,12 +26,15 @@ from .info import device_info as device_info
 from .magics import load_ipython_extension as load_ipython_extension
 from .magics import unload_ipython_extension as unload_ipython_extension
 from .memory.cluster.cluster_report import cluster_report as cluster_report
+from .memory.ledger.state import brief_report as brief_report
 from .memory.ledger.state import memory_state as memory_state
 from .memory.report.memory_report import MemoryReport as MemoryReport
 from .memory.report.memory_report import memory_report as memory_report
+from .memory.report.out_of_memory import explain_out_of_memory as explain_out_of_memory
 from .memory.report.release import Release as Release
 from .memory.report.release import release_memory as release_memory
 from .memory.tracking.track_memory import track_memory as track_memory
+from .memory.tracking.watch import watch_memory as watch_memory
 from .timing.bench.benchmark import Benchmark as Benchmark
 from .timing.bench.benchmark import benchmark as benchmark
 from .timing.measure.measure_time import Timing as Timing

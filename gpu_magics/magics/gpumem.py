@@ -1,24 +1,30 @@
-"""%gpumem and %%gpumem, with the hooks for --watch and for the out-of-memory panel."""
+"""%gpumem and %%gpumem, and the hook that shows the out-of-memory panel."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 from IPython.display import display
 
+import gpu_magics
 from gpu_magics.host.notebook import CellRun
+from gpu_magics.magics import gpumem_live
 from gpu_magics.magics.call import Call, Magic
-from gpu_magics.magics.flags import Flags
+from gpu_magics.magics.flags import TEXT, Flag, Flags
+from gpu_magics.magics.session import Session
 
 if TYPE_CHECKING:
-    from gpu_magics.magics.session import Session
     from gpu_magics.memory.report.memory_report import MemoryReport
     from gpu_magics.memory.tracking.watch import Watch
 
+_line_flag = partial(Flag, only="line")
+_CHARTS = ("--live", "--cluster")
+_ACTIONS = (*_CHARTS, "--release", "--watch")
 FLAGS = Flags(
     "gpumem",
-    usage="""
+    """
 %gpumem [LABEL] [--device N] [--brief | --diff]
 %gpumem --release [caches|errors|outputs|all]
 %gpumem --watch on|off
@@ -26,155 +32,98 @@ FLAGS = Flags(
 %gpumem --cluster CLIENT [--live]
 %%gpumem [--lines]
 """,
-    description="""\
-Where the GPU's memory went: to which process, which library's pool, and which variable, including
-those that only IPython's output history or the last exception keeps alive. Looking starts no CUDA.
+    """\
+Show who holds the GPU's memory: which process, which library's pool and which variable. That includes
+arrays that only IPython's output history or the last exception keeps alive. It starts no CUDA.
 
-As a cell magic: the cell's change and true peak of bytes in use, and the headroom left at the peak.
-It resets PyTorch's max_memory_allocated().
+As a cell magic, show the cell's change and peak of bytes in use, and how much was left at the peak.
+This resets PyTorch's max_memory_allocated().
 
-In Python: memory_report(), memory_state(), release_memory(), track_memory().""",
+In Python: memory_report(), brief_report(), release_memory(), watch_memory(), track_memory().""",
+    _line_flag(
+        "--device",
+        "only this GPU, as CUDA numbers them",
+        "N",
+        int,
+        excludes=("--cluster", "--release", "--watch"),
+    ),
+    _line_flag("--brief", "one line of used, free and total (MB is 2^20 bytes)", excludes=_ACTIONS),
+    _line_flag("--diff", "what changed since the last report", excludes=(*_ACTIONS, "--brief")),
+    _line_flag(
+        "--release",
+        "empty the caches; with errors, outputs or all, first drop the last exception or the outputs that "
+        "hold device memory. It never deletes your variables",
+        "WHAT",
+        choices=("caches", "errors", "outputs", "all"),
+        bare="caches",
+        excludes=(*_CHARTS, TEXT),
+    ),
+    _line_flag(
+        "--watch",
+        "a line of change and peak after each cell",
+        choices=("on", "off"),
+        excludes=(*_CHARTS, "--release", TEXT),
+    ),
+    _line_flag("--live", "a chart that updates, also while a cell is running"),
+    _line_flag("--interval", "between the samples of --live", "SECONDS", float, needs=("--live",)),
+    _line_flag("--cluster", "the workers of this Dask client", "CLIENT"),
+    Flag("--lines", "for %%gpumem: change and peak of each line", only="cell"),
+    text="a label",
 )
-FLAGS.add_argument("--device", type=int, metavar="N", help="only this GPU, as CUDA numbers them")
-FLAGS.add_argument("--brief", action="store_true", help="one line of used, free and total (MB is 2^20 bytes)")
-FLAGS.add_argument("--diff", action="store_true", help="what changed since the last report")
-FLAGS.add_argument(
-    "--release",
-    nargs="?",
-    const="caches",
-    choices=("caches", "errors", "outputs", "all"),
-    metavar="WHAT",
-    help="empty the caches; with errors, outputs or all, first drop the last exception or the outputs that "
-    "hold device memory. Never a variable that you assigned",
-)
-FLAGS.add_argument("--watch", choices=("on", "off"), help="a line of change and peak after each cell")
-FLAGS.add_argument("--live", action="store_true", help="a chart that moves, also while a cell is busy")
-FLAGS.add_argument("--interval", type=float, metavar="SECONDS", help="between the samples of --live")
-FLAGS.add_argument("--cluster", metavar="CLIENT", help="the workers of this Dask client")
-FLAGS.add_argument("--lines", action="store_true", help="for %%%%gpumem: change and peak of each line")
-
-# Each form of the line magic, by the flag that selects it, with the other flags that it takes.
-_FORMS = {
-    "live": {"device", "interval", "cluster"},
-    "cluster": {"device"},
-    "release": set(),
-    "watch": set(),
-    "brief": {"device"},
-    "diff": {"device"},
-    "": {"device"},
-}
-_OWN_FLAGS = (*filter(None, _FORMS), "device", "interval", "lines")
 
 
+@dataclass
 class _State:
-    """What one session remembers."""
-
-    def __init__(self, session: Session) -> None:
-        self.last_report: MemoryReport | None = None
-        self._session = session
-        self._watch: Watch | None = None
-
-    def watch(self, watch: Watch | None) -> None:
-        if self._watch:
-            self._watch.close()
-        self._watch = watch
-
-    def cell_started(self, cell: CellRun) -> None:
-        if self._watch:
-            self._watch.begin()
-
-    def cell_ended(self, cell: CellRun) -> None:
-        if self._watch and (line := self._watch.end()):
-            # Raw, because IPython's formatters would take a good part of what watching costs.
-            display({"text/plain": repr(line), "text/html": line._repr_html_()}, raw=True)
-        if cell.error is not None and self._session.settings.out_of_memory_panel:
-            _explain(cell.error)
+    last_report: MemoryReport | None = None
+    watch: Watch | None = None
 
 
 _states: dict[Session, _State] = {}
 
 
 def _install(session: Session) -> None:
-    state = _states[session] = _State(session)
+    _states[session] = _State()
     session.cleanup.callback(_states.pop, session)
-    session.cleanup.callback(state.watch, None)
-    session.notebook.cell_started.subscribe(state.cell_started)
-    session.notebook.cell_ended.subscribe(state.cell_ended)
+    session.notebook.cell_ended.subscribe(partial(_show_panel, session))
 
 
-def _explain(error: BaseException) -> None:
-    # A NameError or the like is not worth loading the machinery for.
-    if isinstance(error, (MemoryError, RuntimeError, ValueError)) or type(error).__module__ != "builtins":
-        from gpu_magics.memory.report.out_of_memory import explain_out_of_memory
-
-        if panel := explain_out_of_memory(error):
-            display(panel)
-
-
-def _given(call: Call) -> list[str]:
-    return [
-        name for name in _OWN_FLAGS if (value := getattr(call.flags, name)) is not None and value is not False
-    ]
-
-
-def _form(call: Call) -> str:
-    given = _given(call)
-    form = next(form for form in _FORMS if form in given or not form)
-    for name in (name for name in given if name != form and name not in _FORMS[form]):
-        if name == "lines":
-            call.refuse("--lines belongs to the cell magic, %%gpumem")
-        call.refuse(
-            "--interval belongs to --live" if name == "interval" else f"--{name} does not go with --{form}"
-        )
-    if call.text and form in ("release", "watch"):
-        call.refuse(f"--{form} takes no label, and {call.text!r} is not one of its choices")
-    return form
+def _show_panel(session: Session, cell: CellRun) -> None:
+    if (error := cell.error) is None or not session.settings.out_of_memory_panel:
+        return
+    # A NameError or the like cannot mean out of memory, so it should not cost the import.
+    possible = (
+        isinstance(error, (MemoryError, RuntimeError, ValueError)) or type(error).__module__ != "builtins"
+    )
+    if possible and (panel := gpu_magics.explain_out_of_memory(error)):
+        display(panel)
 
 
 def _line(call: Call) -> object:
-    form, flags, state = _form(call), call.flags, _states[call.session]
-    if form in ("live", "cluster"):
-        from gpu_magics.magics import gpumem_live
-
+    flags, state = call.flags, _states[call.session]
+    if flags.live or flags.cluster is not None:
         return gpumem_live.run(call)
-    if form == "release":
-        from gpu_magics.memory.report.release import release_memory
+    if flags.release:
+        return call.finish(gpu_magics.release_memory(flags.release))
+    if flags.brief:
+        return call.finish(gpu_magics.brief_report(call.text, flags.device))
+    if flags.watch:
+        from gpu_magics.memory.tracking.watch import WatchSwitch
 
-        return call.finish(release_memory(flags.release))
-    if form == "brief":
-        from gpu_magics.memory.ledger.state import brief_report
-
-        return call.finish(brief_report(call.text, flags.device))
-    if form == "watch":
-        from gpu_magics.memory.tracking.watch import Watch, WatchSwitch
-
-        state.watch(Watch() if flags.watch == "on" else None)
+        if state.watch:
+            state.watch.close()
+        state.watch = gpu_magics.watch_memory() if flags.watch == "on" else None
         return call.finish(WatchSwitch(flags.watch == "on"))
-    earlier, report = state.last_report, _report(call)
-    state.last_report = report
-    if form != "diff":
-        return call.finish(report)
-    first = "There was no earlier report to compare with. The next `%gpumem --diff` starts from this one."
-    return call.finish(report.since(earlier) if earlier else replace(report.since(report), notes=[first]))
+    from gpu_magics.variables.in_scope import variables_in_scope
 
-
-def _report(call: Call) -> MemoryReport:
-    from gpu_magics.memory.report.memory_report import hidden_roots, take_report
-
-    namespace = call.session.notebook.namespace()
-    if call.local_ns is not call.session.shell.user_ns:
-        namespace = {**namespace, **call.local_ns}
-    return take_report(call.text, call.flags.device, namespace, hidden_roots())
+    # The globals come first, so that an array is named after a global where it can be.
+    variables = {**call.session.notebook.namespace(), **variables_in_scope()}
+    report = gpu_magics.memory_report(call.text, device=flags.device, namespace=variables, hidden=True)
+    earlier, state.last_report = state.last_report, report
+    return call.finish(report.since(earlier) if flags.diff else report)
 
 
 def _cell(call: Call) -> object:
-    for name in (name for name in _given(call) if name != "lines"):
-        call.refuse(f"--{name} belongs to the line magic; the cell magic takes only --lines")
-    if call.text:
-        call.refuse(f"{call.text!r} is not a flag; the code goes on the lines below")
-    from gpu_magics.memory.tracking.track_memory import track_memory
-
-    return call.run_inside(track_memory(lines=call.flags.lines), report_failure=True)
+    return call.run_inside(gpu_magics.track_memory(lines=call.flags.lines), report_failure=True)
 
 
 MAGIC = Magic("gpumem", FLAGS, _line, _cell, install=_install)

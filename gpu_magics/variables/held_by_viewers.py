@@ -1,4 +1,4 @@
-"""Arrays that our own viewers keep alive. Reports list them as hidden, and `--release outputs` ends them."""
+"""Arrays that our own viewers keep alive. Reports list them as hidden, and a release can drop them."""
 
 from collections.abc import Callable, Sequence
 
@@ -7,10 +7,10 @@ from gpu_magics.host.notebook import HiddenRoot
 _held: dict[object, tuple[HiddenRoot, Callable[[], object]]] = {}
 
 
-def hold(name: str, value: object, let_go: Callable[[], object]) -> Callable[[], object]:
-    """List `value` under `name` until the returned function is called. A release calls `let_go`."""
+def hold(name: str, value: object, on_release: Callable[[], object]) -> Callable[[], object]:
+    """List `value` under `name` until the returned function is called. A release calls `on_release`."""
     token = object()
-    _held[token] = HiddenRoot(name, value, "view"), let_go
+    _held[token] = HiddenRoot(name, value, "view"), on_release
     return lambda: _held.pop(token, None)
 
 
@@ -20,7 +20,7 @@ def roots() -> list[HiddenRoot]:
 
 def drop(dropped: Sequence[HiddenRoot]) -> None:
     chosen = set(map(id, dropped))
-    for token, (root, let_go) in list(_held.items()):
+    for token, (root, on_release) in list(_held.items()):
         if id(root) in chosen:
             _held.pop(token, None)
-            let_go()
+            on_release()

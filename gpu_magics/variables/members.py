@@ -1,4 +1,4 @@
-"""What an object holds, and how to spell each part. Only Python's own descriptors run: no user code."""
+"""Lists what an object holds, with an expression for each member. It runs none of the user's code."""
 
 import gc
 import sys
@@ -28,8 +28,9 @@ from typing import Any, NamedTuple
 from gpu_magics.display.blocks import Displayable
 from gpu_magics.host.notebook import Notebook
 from gpu_magics.libraries.base import Library
+from gpu_magics.variables.in_scope import local_variables
 
-Spell = Callable[[str, int, Any], str]  # the holder's expression, the member's position, and its key
+Spell = Callable[[str, int, Any], str]  # (holder's expression, position, key) -> member's expression
 
 
 class Members(NamedTuple):
@@ -40,10 +41,8 @@ class Members(NamedTuple):
 
 Opener = Callable[[Any], Iterable[Members]]
 
-# Through these, everything in the kernel can be reached; what they hold is listed as hidden instead.
-_MACHINERY = frozenset(
-    {"IPython", "ipykernel", "jupyter_client", "zmq", "tornado", "comm", "logging", "_pytest"}
-)
+# Their objects lead to everything in the kernel, so we skip them. The hidden roots cover what they hold.
+_SKIPPED_PACKAGES = {"IPython", "ipykernel", "jupyter_client", "zmq", "tornado", "comm", "logging", "_pytest"}
 _LONGEST_KEY = 60
 _FEW_KEYS = 100
 _ALWAYS_STR = repeat(str)
@@ -52,11 +51,11 @@ _bases = vars(type)["__mro__"].__get__
 _is_own_file = Notebook().is_user_code
 
 
-def openers(kind: type, libraries: Iterable[Library]) -> list[Opener]:
-    """The ways to look into an object of this type. None for a type that holds nothing worth finding."""
-    if _package(_class_dict(kind).get("__module__")) in _MACHINERY:
+def openers_of(kind: type, libraries: Iterable[Library]) -> list[Opener]:
+    """Return the functions that list the members of an object of this type, if it can hold arrays."""
+    if _package(_class_dict(kind).get("__module__")) in _SKIPPED_PACKAGES:
         return []
-    if issubclass(kind, Displayable):  # our results hold names and numbers, and a report holds very many
+    if issubclass(kind, Displayable):  # our results hold no arrays, and a report is slow to search
         return []
     for library in libraries:
         if issubclass(kind, library.container_types()):
@@ -167,7 +166,7 @@ def _slots(slots: dict[str, Any], instance: object) -> list[Members]:
 
 
 def _module_attributes(module: ModuleType) -> list[Members]:
-    """Only of the user's own modules."""
+    """List a module's attributes, if it is the user's own module."""
     attributes = vars(ModuleType)["__dict__"].__get__(module)
     file = attributes.get("__file__")
     if type(file) is not str or not _is_own_file(file) or attributes.get("__name__") == "__main__":
@@ -176,7 +175,7 @@ def _module_attributes(module: ModuleType) -> list[Members]:
 
 
 def _class_attributes(kind: type) -> list[Members]:
-    """Only of the user's own classes."""
+    """List a class's attributes, if it is the user's own class."""
     attributes = _class_dict(kind)
     name = attributes.get("__module__")
     module = sys.modules.get(name) if type(name) is str else None
@@ -198,31 +197,34 @@ def _cell(cell: CellType) -> list[Members]:
 
 
 def _referents(holder: object) -> list[Members]:
-    spell: Spell = lambda holder, position, _: f"gc.get_referents({holder})[{position}]"  # noqa: E731
-    return [Members(iter(gc.get_referents(holder)), spell)]
+    return [Members(iter(gc.get_referents(holder)), lambda name, n, _: f"gc.get_referents({name})[{n}]")]
 
 
-def _suspended(attribute: str, generator: object) -> list[Members]:
+def _generator_locals(attribute: str, generator: object) -> list[Members]:
     frame: FrameType | None = getattr(generator, attribute)
     if frame is None or not frame.f_code.co_flags & CO_OPTIMIZED:
         return []
-    variables = frame.f_locals
-    found = named((f'.{attribute}.f_locals["{name}"]', value) for name, value in variables.items())
-    if type(variables) is dict:  # before Python 3.13 a snapshot, which would outlive the variables
-        variables.clear()
-    return found
+    return named(
+        (f'.{attribute}.f_locals["{name}"]', value) for name, value in local_variables(frame).items()
+    )
 
 
 def _frames(traceback: TracebackType | None) -> list[Members]:
-    """A finished function's variables have no expression, so they get a qualified name."""
+    """List a traceback's local variables. No expression reaches them, so they get qualified names."""
     found = []
     while traceback is not None:
         frame, traceback = traceback.tb_frame, traceback.tb_next
         package = _package(frame.f_globals.get("__name__"))
-        if frame.f_code.co_flags & CO_OPTIMIZED and package not in _MACHINERY and package != "gpu_magics":
+        if (
+            frame.f_code.co_flags & CO_OPTIMIZED
+            and package not in _SKIPPED_PACKAGES
+            and package != "gpu_magics"
+        ):
             function = frame.f_code.co_qualname
-            variables = ((f"{function}.<locals>.{name}", value) for name, value in frame.f_locals.items())
-            found += named(variables, _spell_template)
+            variables = local_variables(frame).items()
+            found += named(
+                ((f"{function}.<locals>.{name}", value) for name, value in variables), _spell_template
+            )
     return found
 
 
@@ -244,9 +246,9 @@ _BUILT_IN: tuple[tuple[type, Opener], ...] = (
     (MethodType, partial(_fields, MethodType, ("__self__", "__func__"))),
     (partial, partial(_fields, partial, ("func", "args", "keywords"))),
     (_lru_cache_wrapper, _referents),
-    (GeneratorType, partial(_suspended, "gi_frame")),
-    (CoroutineType, partial(_suspended, "cr_frame")),
-    (AsyncGeneratorType, partial(_suspended, "ag_frame")),
+    (GeneratorType, partial(_generator_locals, "gi_frame")),
+    (CoroutineType, partial(_generator_locals, "cr_frame")),
+    (AsyncGeneratorType, partial(_generator_locals, "ag_frame")),
     (BaseException, _exception),
     (BaseExceptionGroup, partial(_fields, BaseExceptionGroup, ("exceptions",))),
     (TracebackType, _frames),

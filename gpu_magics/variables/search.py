@@ -1,4 +1,4 @@
-"""Finding the arrays that a namespace keeps alive, with the expressions that reach them."""
+"""Finds the arrays that a namespace keeps alive, with the expressions that reach them."""
 
 import gc
 from collections import defaultdict, deque
@@ -13,14 +13,14 @@ from gpu_magics import libraries
 from gpu_magics.host import notebook
 from gpu_magics.host.notebook import HiddenRoot
 from gpu_magics.libraries.base import ArrayFacts, Library
-from gpu_magics.variables.members import Members, Opener, Spell, named, openers
+from gpu_magics.variables.members import Members, Opener, Spell, named, openers_of
 
 SEARCH_SECONDS = 1.4
-_NAMING_SECONDS = 4e-6  # set aside for each array found, to name it, count it and show it
+_NAMING_SECONDS = 4e-6  # reserved for each array found, to name it, count it and show it
 MOST_ALIASES = 8
 _LONGEST_EXPRESSION = 400
-_BATCH = 2048  # members between two looks at the clock
-_TURN = 50_000  # members after which a variable lets the others go first
+_BATCH = 2048  # members between two checks of the time
+_TURN = 50_000  # members of one variable, after which the search moves on to the next variable
 _HIDDEN_SHARE = 0.1  # of the time, kept for the hidden roots
 
 
@@ -36,7 +36,7 @@ class Found(NamedTuple):
 
 
 class Search(NamedTuple):
-    """It holds the arrays, so do not keep it."""
+    """The result of `find_arrays`. Do not store it, because it keeps the arrays alive."""
 
     arrays: list[Found]
     roots: list[str]  # the variables' names, then those of the hidden roots
@@ -44,11 +44,11 @@ class Search(NamedTuple):
     pools: list[object]  # the memory pools that the variables hold
 
 
-# How a holder reaches one member: the holder's node, then the spelling with its position and key.
+# A link from a holder to a member: the holder's node, the function that names the member, position, key.
 # A root's holder is -1, and its key is its name. Plain tuples, because there may be millions.
 _Link = tuple[int, Spell, int, object]
 _Queue = deque[tuple[int, Members, int]]  # a holder's node, members to look at, and the first one's position
-_Plan = tuple[Library | None, list[Opener]] | None
+_Plan = tuple[Library | None, list[Opener]] | None  # for a type: its library, and how to list its members
 
 
 def find_arrays(
@@ -77,7 +77,7 @@ def register_pools(search: Search) -> None:
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Our many small records would set off full collections, each of which walks the user's whole heap."""
+    """Pause the garbage collector. Our many small records would make it scan the whole heap repeatedly."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -99,14 +99,14 @@ class _Graph:
         self._plans: dict[int, _Plan] = {}  # by id of the type
         self._nodes: dict[int, int] = {}  # by id of the object
         self._objects: list[object] = []  # kept, so that no id is reused
-        self._first: list[_Link] = []
-        self._further: defaultdict[int, list[_Link]] = defaultdict(list)
+        self._first_link: list[_Link] = []
+        self._other_links: defaultdict[int, list[_Link]] = defaultdict(list)
         self._arrays: list[tuple[int, Library, ArrayFacts]] = []
         self._with_graphs: deque[tuple[int, Library]] = deque()
         self._in_graphs: set[int] = set()
 
     def explore(self, roots: Sequence[tuple[str, object]], seconds: float) -> float:
-        """Root by root, so that `model` and not `optimizer` names the weights. Returns the time left."""
+        """Search the roots in order, so that weights are named after `model`. Return the time left."""
         deadline = self._clock() + seconds
         first = len(self.roots)
         self.roots += [str(name) for name, _ in roots]
@@ -115,17 +115,17 @@ class _Graph:
             if self._out_of_time(deadline):
                 break
             queue: _Queue = deque()
-            self._meet(-1, _spell_root, position, [value], [name], queue)
+            self._visit(-1, _spell_root, position, [value], [name], queue)
             if queue:
                 turns.append(queue)
-        self._take_turns(turns, deadline)
-        # Last, since a graph leads to the model's weights too, and theirs are the better names.
-        unnamed = len(self._first)
+        self._search_in_turns(turns, deadline)
+        # Autograd graphs come last: they lead to the weights too, but by much longer expressions.
+        unnamed = len(self._first_link)
         while self._with_graphs and not self._out_of_time(deadline):
             node, library = self._with_graphs.popleft()
             queue = deque((node, members, 0) for members in named(library.graph(self._objects[node])))
-            self._take_turns(deque([queue]), deadline)
-        self._in_graphs.update(range(unnamed, len(self._first)))
+            self._search_in_turns(deque([queue]), deadline)
+        self._in_graphs.update(range(unnamed, len(self._first_link)))
         return max(deadline - self._clock(), 0)
 
     def _clock(self) -> float:
@@ -136,7 +136,7 @@ class _Graph:
             self.complete = False
         return late
 
-    def _take_turns(self, turns: deque[_Queue], deadline: float) -> None:
+    def _search_in_turns(self, turns: deque[_Queue], deadline: float) -> None:
         while turns:
             queue, allowance = turns.popleft(), _TURN
             while queue and allowance > 0:
@@ -155,46 +155,44 @@ class _Graph:
                     kind = type(values[0])
                     if self._plan(kind) is None and all(map(is_, map(type, values), repeat(kind))):
                         continue
-                self._meet(holder, members.spell, start, values, keys, queue)
+                self._visit(holder, members.spell, start, values, keys, queue)
             if queue:
                 turns.append(queue)
 
     def _plan(self, kind: type) -> _Plan:
         if id(kind) not in self._plans:
             try:
-                library, ways = libraries.library_of(kind), openers(kind, self._libraries)
+                library, openers = libraries.library_of(kind), openers_of(kind, self._libraries)
                 if library and not issubclass(kind, library.container_types()):
-                    ways = []  # `facts` covers an array's own insides
+                    openers = []  # `facts` already covers all of the array
                 if issubclass(kind, self._pool_types):
-                    ways = [self._keep_pool]
-            except TypeError:  # abstract base classes cannot judge a class that has no hash
-                library, ways = None, openers(kind, ())
-            self._plans[id(kind)] = (library, ways) if library or ways else None
+                    openers = [self._keep_pool]
+            except TypeError:  # issubclass() with an abstract base class needs a hashable class
+                library, openers = None, openers_of(kind, ())
+            self._plans[id(kind)] = (library, openers) if library or openers else None
         return self._plans[id(kind)]
 
     def _keep_pool(self, pool: object) -> list[Members]:
         self.pools.append(pool)
         return []
 
-    def _meet(
-        self, holder: int, spell: Spell, position: int, values: list[Any], keys: list[Any], queue: _Queue
+    def _visit(
+        self, holder: int, spell: Spell, start: int, values: list[Any], keys: list[Any], queue: _Queue
     ) -> None:
-        plans, nodes, first = self._plans, self._nodes, self._first
-        position -= 1
-        for value, key in zip(values, keys, strict=False):
-            position += 1
+        plans, nodes, first = self._plans, self._nodes, self._first_link
+        for position, (value, key) in enumerate(zip(values, keys, strict=False), start):
             plan = plans.get(id(type(value)), False)
             if plan is None or not (plan := plan or self._plan(type(value))):
                 continue
             node = len(first)
             if (known := nodes.setdefault(id(value), node)) != node:
-                links = self._further[known]
+                links = self._other_links[known]
                 if len(links) < MOST_ALIASES or holder < 0 or links[-1][0] != holder:
                     links.append((holder, spell, position, key))
                 continue
             self._objects.append(value)
             first.append((holder, spell, position, key))
-            library, ways = plan  # type: ignore[misc]
+            library, openers = plan  # type: ignore[misc]
             try:
                 if library is not None:
                     facts = library.facts(value)
@@ -202,20 +200,20 @@ class _Graph:
                         self._arrays.append((node, library, facts))
                     if facts.holds_graph:
                         self._with_graphs.append((node, library))
-                for way in ways:
-                    for members in way(value):
+                for opener in openers:
+                    for members in opener(value):
                         queue.append((node, members, 0))
-            except Exception:  # a half-built or freed object must not cost the user the report
+            except Exception:  # one half-built or freed object must not stop the search
                 continue
 
     def found(self) -> list[Found]:
-        # Below a joint (a root, or what has several holders) is a tree, which shares the joint's holders.
-        joints: list[int] = []
+        # A junction is a root, or a node with several holders. The tree below it is held by the same roots.
+        junctions: list[int] = []
         roots: list[int] = []
-        for node, (holder, _, position, _) in enumerate(self._first):
-            joints.append(node if holder < 0 or node in self._further else joints[holder])
+        for node, (holder, _, position, _) in enumerate(self._first_link):
+            junctions.append(node if holder < 0 or node in self._other_links else junctions[holder])
             roots.append(position if holder < 0 else roots[holder])
-        holders = self._holders({joints[node] for node, _, _ in self._arrays}, joints)
+        holders = self._holders({junctions[node] for node, _, _ in self._arrays}, junctions)
         expressions: dict[int, str] = {-1: ""}
         return [
             Found(
@@ -223,39 +221,41 @@ class _Graph:
                 library,
                 facts,
                 self._expression(node, expressions),
-                self._aliases(node, expressions) if node in self._further else (),
+                self._aliases(node, expressions) if node in self._other_links else (),
                 roots[node],
-                holders[joints[node]],
+                holders[junctions[node]],
                 node in self._in_graphs,
             )
             for node, library, facts in self._arrays
         ]
 
-    def _holders(self, wanted: set[int], joints: list[int]) -> dict[int, frozenset[int]]:
-        """Go up from the wanted joints to the roots, then hand each root down the links that we came by."""
+    def _holders(self, wanted: set[int], junctions: list[int]) -> dict[int, frozenset[int]]:
+        """Find the roots that hold each wanted junction: walk up to them, then pass them back down."""
         below: defaultdict[int, list[int]] = defaultdict(list)
         own_roots: defaultdict[int, list[int]] = defaultdict(list)
         pending = list(wanted)
         while pending:
             node = pending.pop()
-            for holder, _, position, _ in (self._first[node], *self._further.get(node, ())):
+            for holder, _, position, _ in (self._first_link[node], *self._other_links.get(node, ())):
                 if holder < 0:
                     own_roots[node].append(position)
                     continue
-                below[joint := joints[holder]].append(node)
-                if joint not in wanted:
-                    wanted.add(joint)
-                    pending.append(joint)
+                below[junction := junctions[holder]].append(node)
+                if junction not in wanted:
+                    wanted.add(junction)
+                    pending.append(junction)
         holders = {node: frozenset(roots) for node, roots in own_roots.items()}
         changed = deque(holders)
         waiting = set(changed)
         while changed:
-            waiting.remove(joint := changed.popleft())
-            handed = holders[joint]
-            for node in below.get(joint, ()):
-                if (had := holders.get(node)) is not None and (had is handed or handed <= had):
+            waiting.remove(junction := changed.popleft())
+            inherited = holders[junction]
+            for node in below.get(junction, ()):
+                if (current := holders.get(node)) is not None and (
+                    current is inherited or inherited <= current
+                ):
                     continue
-                holders[node] = handed if had is None else had | handed
+                holders[node] = inherited if current is None else current | inherited
                 if node in below and node not in waiting:
                     waiting.add(node)
                     changed.append(node)
@@ -265,12 +265,12 @@ class _Graph:
         path = []
         while node not in known:
             path.append(node)
-            node = self._first[node][0]
+            node = self._first_link[node][0]
         expression = known[node]
         for node in reversed(path):
-            _, spell, position, key = self._first[node]
+            _, spell, position, key = self._first_link[node]
             expression = spell(expression, position, key)
-            if len(expression) > _LONGEST_EXPRESSION:  # those along a linked list grow with its square
+            if len(expression) > _LONGEST_EXPRESSION:  # or a linked list would take quadratic time
                 expression = f"{expression[:100]}…{expression[-100:]}"
             known[node] = expression
         return expression
@@ -278,7 +278,7 @@ class _Graph:
     def _aliases(self, node: int, known: dict[int, str]) -> tuple[str, ...]:
         return tuple(
             spell(self._expression(holder, known), position, key)
-            for holder, spell, position, key in self._further[node][:MOST_ALIASES]
+            for holder, spell, position, key in self._other_links[node][:MOST_ALIASES]
             if holder not in self._in_graphs
         )
 

@@ -104,7 +104,7 @@ def test_diff_names_what_grew(host):
 
 
 def test_watch_gives_each_cell_one_line(host):
-    host.run("%gpumem --watch on")
+    host.run("%gpumem --watch on\n%gpumem --watch on")
     for count in (1, 2):
         (line,) = host.run(f"x{count} = {BIG}").text.splitlines()
         assert re.match(r"Host memory \(no GPU\): \+6\d.\d MiB, peak at least", line)
@@ -136,10 +136,10 @@ def test_each_output_says_once_why_there_is_no_gpu(host, cell):
         ("%gpumem --device 7", "there is no device 7"),
         ("%gpumem --device first", "invalid int value"),
         ("%gpumem --release everything", "invalid choice"),
-        ("%gpumem --release errors outputs", "takes no label"),
+        ("%gpumem --release errors outputs", "--release does not go with a label"),
         ("%gpumem --brief --diff", "--diff does not go with --brief"),
         ("%gpumem --lines", "belongs to the cell magic"),
-        ("%gpumem --interval 1", "belongs to --live"),
+        ("%gpumem --interval 1", "--interval needs --live"),
         ("%%gpumem --release\nprint('ran')", "belongs to the line magic"),
     ],
 )

@@ -11,9 +11,9 @@ import weakref
 import numpy as np
 import pytest
 
+from gpu_magics import memory_report
 from gpu_magics.memory.report.advice import graph_advice
 from gpu_magics.memory.report.holdings import groups_of, holdings_of
-from gpu_magics.memory.report.memory_report import take_report
 from gpu_magics.memory.report.report_blocks import holdings_blocks
 from gpu_magics.variables.search import find_arrays
 
@@ -181,9 +181,10 @@ def test_an_awkward_namespace_gets_a_complete_report():
 
 
 @pytest.mark.no_gpu
-def test_a_search_that_hits_its_limit_says_so_and_still_finds_the_variables_after_a_huge_one():
+def test_a_search_that_hits_its_limit_says_so_and_still_finds_the_variables_after_a_huge_one(monkeypatch):
+    monkeypatch.setattr("gpu_magics.memory.report.memory_report.SEARCH_SECONDS", 0.6)
     namespace = {"huge": [[] for _ in range(1_500_000)], "runs": [np.empty(8)]}
-    report = take_report("", None, namespace, (), seconds=0.6)
+    report = memory_report(namespace=namespace)
     assert not report.complete
     assert "cut short" in repr(report)
     assert report.variables.name.tolist() == ["runs[0]"]
@@ -193,7 +194,7 @@ def test_a_search_that_hits_its_limit_says_so_and_still_finds_the_variables_afte
 def test_a_report_keeps_no_array_alive_and_shows_names_as_text():
     namespace = {"x": {"<script>": np.empty(8)}}
     alive = weakref.ref(namespace["x"]["<script>"])
-    report = take_report("<b>", None, namespace, ())
+    report = memory_report("<b>", namespace=namespace)
     namespace.clear()
     assert alive() is None
     assert gc.isenabled()
@@ -232,7 +233,7 @@ def test_a_graph_counts_the_tensors_that_it_saved_and_not_the_weights(trained):
     found = holdings(loss=loss, out=out, **trained)
     assert sum(each.bytes for each in found if each.saved) == 50 * 2**16  # each layer's input
     assert graph_advice(found) == (
-        "`loss` and `out` hold an autograd graph of at least 3.19 MiB: `del loss, out` lets go of it."
+        "`loss` and `out` hold an autograd graph of at least 3.19 MiB: `del loss, out` frees it."
     )
     weight = next(each for each in found if each.name == "model[2].weight")
     assert {holder.name for holder in weight.holders} == {"model", "opt", "loss", "out"}

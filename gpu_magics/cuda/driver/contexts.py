@@ -71,6 +71,12 @@ def contexts_in_use() -> list[Context]:
     return contexts if current is None or current in contexts else [*contexts, current]
 
 
+def free_and_total_bytes(context: Context) -> tuple[int, int]:
+    with context:
+        free, total = call("cuMemGetInfo")
+    return free, total
+
+
 def device_uuids() -> list[str] | None:
     """Each visible device's UUID (a MIG instance's own), by ordinal; None before CUDA has started."""
     if not started():

@@ -70,7 +70,7 @@ class ClusterReport(MemoryReport):
     def variables(self) -> pd.DataFrame:
         return _with_workers(self._as_local_report.variables, [])
 
-    def since(self, earlier: MemoryReport) -> NoReturn:
+    def since(self, earlier: MemoryReport | None) -> NoReturn:
         raise BadType("since() compares reports of this machine; for a cluster, compare the `devices` frames")
 
     @property

@@ -51,13 +51,13 @@ class DeviceLedger(NamedTuple):
 
 
 def read_ledgers(device: int | None = None, *, describe: bool = True) -> list[DeviceLedger]:
-    """Every visible device's ledger, or one's, on any thread. `describe` looks other processes up."""
+    """Read one device's ledger, or all, on any thread. `describe` adds the names of other processes."""
     chosen = devices.visible() if device is None else [devices.device(device)]
     return _read(chosen, contexts_in_use(), describe) if chosen else [_host_ledger()]
 
 
 def read_own_ledgers() -> list[DeviceLedger]:
-    """The cheapest reading: of the devices in use, or else the first."""
+    """Read only the ledgers of the devices in use, or of the first device if none is in use."""
     chosen, contexts = devices.visible(), contexts_in_use()
     if calls.bindings_installed():
         in_use = {context.device for context in contexts} or {0}
@@ -86,10 +86,9 @@ def account(
     entries = [entry for pool in pools for entry in _pool_entries(pool)]
     if processes.ours is not None:
         entries.append(_remainder(processes.ours, entries, THIS_PROCESS, CONTEXT))
-        # Unless we know which of the listed processes we are, their rows would count our pools twice.
+        # Only if we know which process is ours: otherwise these rows would count our pools twice.
         entries += [Entry(str(other), OTHER_PROCESS, other.bytes or 0) for other in processes.others]
-    used = None if capacity.total is None or capacity.free is None else capacity.total - capacity.free
-    if used is not None:
+    if (used := capacity.used) is not None:
         all_known = processes.ours is not None and all(other.bytes is not None for other in processes.others)
         rest = "driver and unlisted processes" if all_known else "contexts, other processes and driver"
         entries.append(

@@ -1,4 +1,4 @@
-"""Reading the ledgers again cheaply, without NVML's list of processes, which is the costliest question."""
+"""Updates the ledgers without asking NVML for its list of processes, which is the slowest query."""
 
 from time import monotonic
 
@@ -7,12 +7,12 @@ from gpu_magics.cuda import devices, nvml
 from gpu_magics.cuda.driver.contexts import Context, contexts_in_use
 from gpu_magics.memory.ledger.ledger import DeviceLedger
 
-TRUSTED_SECONDS = 5.0  # one process can take exactly what another gives back
+TRUSTED_SECONDS = 5.0  # not for ever: free memory is unchanged if one process takes what another frees
 _NEGLIGIBLE = 8 * 2**20  # the driver serves small blocks from pages that it has already counted
 
 
 class RecentLedgers:
-    """The last whole reading. Each thread needs its own."""
+    """The last full reading of the ledgers. Each thread needs its own."""
 
     def __init__(self) -> None:
         self.ledgers: list[DeviceLedger] = []
@@ -27,7 +27,7 @@ class RecentLedgers:
         return ledgers
 
     def with_fresh_pools(self) -> list[DeviceLedger] | None:
-        """While the devices' free memory stays as it was, only the pools can have news; `entries` do not."""
+        """Return the ledgers with new `pools` but old `entries`, or None if a full reading is needed."""
         if not self.ledgers or monotonic() - self._read_at > TRUSTED_SECONDS:
             return None
         for ledger, gpu in zip(self.ledgers, self.gpus, strict=True):
@@ -43,13 +43,13 @@ class RecentLedgers:
 
 
 def agree(earlier: list[DeviceLedger], later: list[DeviceLedger]) -> bool:
-    """Whether what lies outside our pools is about the same."""
+    """Whether two readings have about the same number of bytes outside our pools."""
     old, new = _outside_pools(earlier), _outside_pools(later)
     return len(old) == len(new) and all(abs(a - b) <= _NEGLIGIBLE for a, b in zip(old, new, strict=True))
 
 
 def _outside_pools(ledgers: list[DeviceLedger]) -> list[int]:
-    """On each device: in all, and in this process."""
+    """Return two figures for each device: for all processes, and for this one."""
     outside = []
     for each in ledgers:
         pooled = sum(pool.taken for pool in each.pools)

@@ -1,4 +1,4 @@
-"""Who NVML's PIDs are. In a container they may be the host's, and then mean nothing here."""
+"""Identifies the processes that NVML lists. In a container, their PIDs may be those of the host."""
 
 import os
 from collections.abc import Mapping
@@ -25,7 +25,7 @@ class Process(NamedTuple):
 
 
 class Shares(NamedTuple):
-    """One device's processes."""
+    """The bytes that this process and the others hold on one device."""
 
     ours: int | None
     others: tuple[Process, ...]  # unless `identified`, this process may be among them
@@ -34,7 +34,7 @@ class Shares(NamedTuple):
 
 
 def shares(listed: Mapping[int, int | None] | None, *, has_context: bool | None, describe: bool) -> Shares:
-    """`listed` is NVML's bytes by PID. `has_context` is None where the driver cannot be asked."""
+    """Find this process in `listed`, NVML's bytes by PID. `has_context` is None if it is unknown."""
     pid, on_host = os.getpid(), _on_host()
     found = listed is not None and pid in listed
     identified = found and (on_host or (_uses_gpu(pid) if has_context is None else has_context))
@@ -93,7 +93,7 @@ def _user_and_command(process: psutil.Process, trusted: bool) -> tuple[str | Non
 
 
 def _without_arguments(words: list[str]) -> str:
-    """The program and its script or module. Arguments can hold secrets, and outputs get saved and shared."""
+    """Return the program and its script or module. Arguments can hold secrets, and notebooks are shared."""
     program = Path(words[0].split(" ")[0]).name
     if program.lower().startswith("python"):
         for before, word in pairwise(words):

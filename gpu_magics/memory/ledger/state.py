@@ -1,4 +1,4 @@
-"""How much memory a device has and how much is free, from whichever source answers without starting CUDA."""
+"""A device's total and free memory, read without starting CUDA."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +9,7 @@ import psutil
 from gpu_magics.cuda import devices, nvml, presence
 from gpu_magics.cuda.driver import calls, contexts
 from gpu_magics.cuda.error import CudaError
+from gpu_magics.cuda.hardware import hardware
 from gpu_magics.display.blocks import Block, Displayable, Note, Verbatim
 from gpu_magics.errors import Unavailable
 from gpu_magics.host import host_memory
@@ -24,6 +25,10 @@ class Capacity(NamedTuple):
     note: str = ""  # the source, where it is not NVML, or why there are no figures
     shared: bool = False  # with the host
 
+    @property
+    def used(self) -> int | None:
+        return None if self.total is None or self.free is None else self.total - self.free
+
 
 class MemoryState(NamedTuple):
     """Bytes of device memory."""
@@ -37,7 +42,7 @@ class HostMemoryState(MemoryState):
 
 
 def memory_state(device: int | None = None) -> MemoryState:
-    """`(free, total)` in bytes, as cudaMemGetInfo gives them, but without creating a context.
+    """Return `(free, total)` in bytes, as cudaMemGetInfo gives them, but without creating a context.
 
     `device` is CUDA's number; None is the current device. Where there is no GPU, the result is the host's
     memory, as a `HostMemoryState`.
@@ -61,8 +66,7 @@ def capacity(device: devices.Device) -> Capacity:
     reason = answer.reason if answer else nvml.why_unavailable() or "NVML does not list it"
     try:
         if calls.started() and (context := contexts.primary_context(device.number)):
-            with context:
-                free, total = calls.call("cuMemGetInfo")
+            free, total = contexts.free_and_total_bytes(context)
             return Capacity(total, free, note=f"These figures are CUDA's, because {reason}.")
     except CudaError as error:
         reason += f", and CUDA answers {error.name}"
@@ -83,8 +87,7 @@ def _container_limit() -> int | None:
 
 def _is_integrated(device: devices.Device) -> bool:
     if calls.started():
-        attribute = calls.api().CUdevice_attribute.CU_DEVICE_ATTRIBUTE_INTEGRATED
-        return bool(calls.call("cuDeviceGetAttribute", attribute, device.number))
+        return hardware(device.number).integrated
     return any(name in device.name for name in _INTEGRATED_NAMES)
 
 
@@ -109,13 +112,12 @@ class BriefReport(Displayable):
 
 
 def brief_report(label: str = "", device: int | None = None) -> BriefReport:
-    """What `%gpumem --brief` shows."""
+    """Return one device's `.used`, `.free` and `.total` bytes, which display as one line with `label`."""
     if device is None and not devices.visible():
         free, total = host_state()
         found = Capacity(total, free, note=f"Host memory. {presence.why_no_gpu()}")
     else:
         chosen = devices.device(device)
         device, found = chosen.number, capacity(chosen)
-    used = None if found.total is None or found.free is None else found.total - found.free
     note = " ".join(filter(None, (found.note, devices.numbering_doubt())))
-    return BriefReport(label, device, used, found.free, found.total, note)
+    return BriefReport(label, device, found.used, found.free, found.total, note)

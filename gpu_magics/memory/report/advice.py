@@ -1,4 +1,4 @@
-"""What would give memory back, in sentences that end in the command to type."""
+"""Sentences that tell the user which command frees memory. Each is None if it would free under `least`."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -8,14 +8,14 @@ from gpu_magics.libraries.base import Pool
 from gpu_magics.memory.ledger.ledger import DeviceLedger
 from gpu_magics.memory.report.holdings import Holder, Holding, holders_of, total_bytes
 
-_WORTH_SAYING = 64 * 2**20
+_LEAST_WORTH_ADVICE = 64 * 2**20
 _MOST_DELETED = 6
 
 
-def release_command(holders: Iterable[Holder]) -> str:
-    """The mildest release that makes the hidden ones among `holders` let go."""
-    choices = {"errors" if holder.kind == "error" else "outputs" for holder in holders if holder.hidden}
-    return f"`%gpumem --release{' all' if len(choices) > 1 else ''.join(f' {each}' for each in choices)}`"
+def _release_command(holders: Iterable[Holder]) -> str:
+    """Return the command that drops the hidden ones among `holders`, and as little else as possible."""
+    choices = ["errors" if holder.kind == "error" else "outputs" for holder in holders if holder.hidden]
+    return f"`%gpumem --release {'all' if len(set(choices)) > 1 else choices[0]}`"
 
 
 def hidden_advice(holdings: Iterable[Holding], least: int = 1) -> str | None:
@@ -26,7 +26,7 @@ def hidden_advice(holdings: Iterable[Holding], least: int = 1) -> str | None:
     ends = ", and ends `%debug` for that exception" if any(each.kind == "error" for each in holders) else ""
     return (
         f"{size(total_bytes(hidden))} is held only by {listing([holder.name for holder in holders])}: "
-        f"{release_command(holders)} gives it back{ends}."
+        f"{_release_command(holders)} gives it back{ends}."
     )
 
 
@@ -34,32 +34,32 @@ def graph_advice(holdings: Sequence[Holding], least: int = 1) -> str | None:
     kept = [each for each in holdings if (each.graph or each.saved) and not each.root.hidden]
     if not kept or total_bytes(kept) < least:
         return None
-    # A variable that also holds other things, such as a model, loses only the tensor.
+    # If a variable also holds other things, as a model does, we advise deleting only the tensor.
     mixed = {each.root for each in holdings if not (each.graph or each.saved)}
     holders = holders_of(kept)
     names = {holder.name for holder in holders if not holder.hidden and holder not in mixed}
     names |= {each.name for each in kept if each.root in mixed and not each.saved}
     if not names:  # the tensor that holds the graph is on another device
         return None
-    in_all = sorted(names)
-    rest = " (and the others)" if len(in_all) > _MOST_DELETED else ""
+    ordered, verb = sorted(names), "holds" if len(names) == 1 else "hold"
+    rest = " (and the others)" if len(names) > _MOST_DELETED else ""
     return (
-        f"{listing(in_all)} {'holds' if len(in_all) == 1 else 'hold'} an autograd graph of at least "
-        f"{size(total_bytes(kept))}: {_deletion(in_all[:_MOST_DELETED], holders)}{rest} lets go of it."
+        f"{listing(ordered)} {verb} an autograd graph of at least {size(total_bytes(kept))}: "
+        f"{_deletion(ordered[:_MOST_DELETED], holders)}{rest} frees it."
     )
 
 
 def cache_advice(pools: Iterable[Pool], least: int = 1) -> str | None:
-    spare = [pool for pool in pools if pool.releasable and pool.cached + pool.plans]
-    count = sum(pool.cached + pool.plans for pool in spare)
+    releasable = [pool for pool in pools if pool.releasable and pool.cached + pool.plans]
+    count = sum(pool.cached + pool.plans for pool in releasable)
     if count < least:
         return None
-    owners = " and ".join(dict.fromkeys(pool.name for pool in spare))
+    owners = " and ".join(dict.fromkeys(pool.name for pool in releasable))
     return f"{size(count)} is only cached by {owners}: `%gpumem --release` gives back all that it can."
 
 
 def deletion_advice(holdings: Iterable[Holding], wanted: int | None, least: int = 1) -> str | None:
-    """The largest variables, until deleting them frees `wanted`. One that is shared goes with its sharers."""
+    """Choose the largest variables until they free `wanted`. A shared array needs all its holders deleted."""
     by_holders: Counter[tuple[Holder, ...]] = Counter()
     candidates: Counter[tuple[Holder, ...]] = Counter()
     for holding in holdings:
@@ -81,7 +81,7 @@ def deletion_advice(holdings: Iterable[Holding], wanted: int | None, least: int 
 
 def _deletion(names: Sequence[str], holders: Iterable[Holder]) -> str:
     hidden = [holder for holder in holders if holder.hidden]
-    return f"`del {', '.join(names)}`" + (f" and then {release_command(hidden)}" if hidden else "")
+    return f"`del {', '.join(names)}`" + (f" and then {_release_command(hidden)}" if hidden else "")
 
 
 def preallocation_advice(pools: Iterable[Pool]) -> str | None:
@@ -99,13 +99,13 @@ def process_advice(ledger: DeviceLedger, least: int = 1) -> str | None:
     return f"Another process holds {size(largest.bytes)} of GPU {ledger.device}: {largest}."
 
 
-def what_stands_out(ledgers: Sequence[DeviceLedger], holdings: Sequence[Holding]) -> str | None:
+def main_advice(ledgers: Sequence[DeviceLedger], holdings: Sequence[Holding]) -> str | None:
     pools = [pool for ledger in ledgers for pool in ledger.pools]
-    crowding = (process_advice(ledger, ledger.total // 4) for ledger in ledgers if ledger.total)
+    other_processes = (process_advice(ledger, ledger.total // 4) for ledger in ledgers if ledger.total)
     in_use = sum(pool.in_use for pool in pools)
     return (
-        hidden_advice(holdings, _WORTH_SAYING)
-        or graph_advice(holdings, _WORTH_SAYING)
-        or cache_advice(pools, max(_WORTH_SAYING, in_use // 4))
-        or next(filter(None, crowding), None)
+        hidden_advice(holdings, _LEAST_WORTH_ADVICE)
+        or graph_advice(holdings, _LEAST_WORTH_ADVICE)
+        or cache_advice(pools, max(_LEAST_WORTH_ADVICE, in_use // 4))
+        or next(filter(None, other_processes), None)
     )

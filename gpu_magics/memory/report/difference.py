@@ -13,16 +13,23 @@ from gpu_magics.display.dataframes import frame
 from gpu_magics.display.table import Column, Table
 from gpu_magics.display.units import counted, size
 from gpu_magics.memory.ledger import ledger as kinds
-from gpu_magics.memory.ledger.ledger import Entry
-from gpu_magics.memory.report.holdings import groups_of, unnamed_bytes
+from gpu_magics.memory.ledger.ledger import DeviceLedger, Entry
+from gpu_magics.memory.report.holdings import Holding, groups_of, unnamed_bytes
 from gpu_magics.memory.report.report_blocks import label_of, place_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from gpu_magics.memory.report.memory_report import MemoryReport
-
 _SHOWN = 10
+
+
+class Snapshot(NamedTuple):
+    """The parts of a MemoryReport that are compared."""
+
+    label: str
+    ledgers: Sequence[DeviceLedger]
+    holdings: Sequence[Holding]
+    complete: bool
 
 
 class LedgerChange(NamedTuple):
@@ -40,12 +47,12 @@ class VariableChange(NamedTuple):
     before: int
     after: int
     arrays: int  # how many more it holds
-    newcomer: str = ""  # the largest array under a name that it lacked before
+    newcomer: str = ""  # the name of its largest new array
 
 
 @dataclass(frozen=True, repr=False)
 class MemoryDifference(Displayable):
-    """Only what changed, largest change first, and ours before other processes'."""
+    """The rows that changed, largest change first, with this process before the others."""
 
     label: str
     earlier_label: str
@@ -77,64 +84,60 @@ class MemoryDifference(Displayable):
         change = f"{size(self.delta, signed=True)} in use" if self.delta else "No change in bytes in use"
         grown = next((row for row in self.variable_changes if row.after > row.before), None)
         most = f"Grown most: {grown.name}, by {size(grown.after - grown.before)}." if grown else ""
-        yield Headline(f"{self.label}{': ' * bool(self.label)}{change} {since}.", most)
+        label = f"{self.label}: " if self.label else ""
+        yield Headline(f"{label}{change} {since}.", most)
         several = len({row[0] for row in (*self.ledger_changes, *self.variable_changes)}) > 1
+        figures = Column("change", "number"), Column("now", "number")
         if self.variable_changes:
-            columns = [
-                Column("name", "code"),
-                Column("change", "number"),
-                Column("now", "number"),
-                Column("note"),
-            ]
+            columns = [Column("name", "code"), *figures, Column("note")]
             yield Table(columns, [_variable_row(row, several) for row in self.variable_changes[:_SHOWN]])
         if len(self.variable_changes) > _SHOWN:
             yield Note(f"{len(self.variable_changes) - _SHOWN:,} more changed; `.variables` lists them.")
         if self.ledger_changes:
-            columns = [Column("ledger"), Column("change", "number"), Column("now", "number")]
-            yield Table(columns, [_ledger_row(row, several) for row in self.ledger_changes])
+            yield Table(
+                [Column("ledger"), *figures], [_ledger_row(row, several) for row in self.ledger_changes]
+            )
         yield from map(Note, self.notes)
 
 
 def _variable_row(row: VariableChange, several: bool) -> list[str]:
-    arrays = (
-        f"{counted(abs(row.arrays), 'array')} {'more' if row.arrays > 0 else 'fewer'}" if row.arrays else ""
-    )
-    state = "new" if not row.before and row.arrays else "gone" if not row.after and row.arrays else arrays
-    example = f"such as {row.newcomer}" if state == arrays and row.arrays > 0 and row.newcomer else ""
-    remarks = [place_of(row.device) * several, state, example, "hidden" * row.hidden]
-    return [
-        row.name,
-        size(row.after - row.before, signed=True),
-        size(row.after),
-        ", ".join(filter(None, remarks)),
-    ]
+    remarks = [place_of(row.device)] if several else []
+    if row.arrays and not (row.before and row.after):
+        remarks.append("gone" if row.before else "new")
+    elif row.arrays:
+        remarks.append(f"{counted(abs(row.arrays), 'array')} {'more' if row.arrays > 0 else 'fewer'}")
+        if row.arrays > 0 and row.newcomer:
+            remarks.append(f"such as {row.newcomer}")
+    if row.hidden:
+        remarks.append("hidden")
+    return [row.name, size(row.after - row.before, signed=True), size(row.after), ", ".join(remarks)]
 
 
 def _ledger_row(row: LedgerChange, several: bool) -> list[str]:
-    label = f"{place_of(row.device)}: " * several + label_of(Entry(row.owner, row.kind, row.after))
+    place = f"{place_of(row.device)}: " if several else ""
+    label = place + label_of(Entry(row.owner, row.kind, row.after))
     return [label, size(row.after - row.before, signed=True), size(row.after)]
 
 
-def difference(earlier: MemoryReport, later: MemoryReport) -> MemoryDifference:
+def difference(earlier: Snapshot | None, later: Snapshot) -> MemoryDifference:
+    if earlier is None:
+        note = "There was no earlier report to compare with. The next `%gpumem --diff` starts from this one."
+        return MemoryDifference(later.label, later.label, [], [], [note])
     shared = {each.device for each in earlier.ledgers} & {each.device for each in later.ledgers}
     before, after = _entries(earlier), _entries(later)
     ledger = [LedgerChange(*key, before[key], after[key]) for key in {**after, **before}]
-    (bytes_before, count_before), (bytes_after, count_after) = _variables(earlier), _variables(later)
+    (old_bytes, old_count), (new_bytes, new_count) = _variables(earlier), _variables(later)
     known = {each.name for each in earlier.holdings}
-    newcomers = {
+    added = {
         (each.device, each.root.name, each.root.hidden): each.name
         for each in reversed(later.holdings)
         if each.name not in known
     }
     variables = [
         VariableChange(
-            *key,
-            bytes_before[key],
-            bytes_after[key],
-            count_after[key] - count_before[key],
-            newcomers.get(key, ""),
+            *key, old_bytes[key], new_bytes[key], new_count[key] - old_count[key], added.get(key, "")
         )
-        for key in {**bytes_after, **bytes_before}
+        for key in {**new_bytes, **old_bytes}
     ]
     ledger = [row for row in ledger if row.device in shared and row.before != row.after]
     variables = [row for row in variables if row.device in shared and row.before != row.after]
@@ -145,12 +148,12 @@ def difference(earlier: MemoryReport, later: MemoryReport) -> MemoryDifference:
     if missing := [each.device for each in later.ledgers if each.device not in shared]:
         notes.append(f"The earlier report did not cover {', '.join(map(place_of, missing))}.")
     if not (earlier.complete and later.complete):
-        notes.append("A search for names was cut short, so some of the variables' changes may be false.")
+        notes.append("A search of the variables was cut short, so some of their changes may be wrong.")
     return MemoryDifference(later.label, earlier.label, ledger, variables, notes)
 
 
-def _entries(report: MemoryReport) -> Counter[tuple[int | None, str, str]]:
-    """Other processes share a row: they come and go, and would crowd out ours."""
+def _entries(report: Snapshot) -> Counter[tuple[int | None, str, str]]:
+    """Sum the ledger's rows. Other processes share one row, because they start and end often."""
     entries: Counter[tuple[int | None, str, str]] = Counter()
     for ledger in report.ledgers:
         for owner, kind, count in ledger.entries:
@@ -161,8 +164,8 @@ def _entries(report: MemoryReport) -> Counter[tuple[int | None, str, str]]:
 _ByVariable = Counter[tuple[int | None, str, bool]]
 
 
-def _variables(report: MemoryReport) -> tuple[_ByVariable, _ByVariable]:
-    """Bytes and number of arrays. Bytes that no name reaches are a row too, since a leak often is there."""
+def _variables(report: Snapshot) -> tuple[_ByVariable, _ByVariable]:
+    """Sum each variable's bytes and arrays. Bytes without a variable get a row too: leaks are often there."""
     sizes: _ByVariable = Counter()
     counts: _ByVariable = Counter()
     for group in groups_of(report.holdings):

@@ -1,4 +1,4 @@
-"""From arrays to allocations: each counts once, at its full size, however many views share it."""
+"""Turns arrays into allocations. Each counts once, at its full size, however many views share it."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -37,7 +37,7 @@ class Holding(NamedTuple):
     dtype: str
     bytes: int
     root: Holder  # where `name` starts; hidden only if all of `holders` are
-    holders: tuple[Holder, ...]  # the allocation lives until all of them let go
+    holders: tuple[Holder, ...]  # the allocation lives until all of them are deleted
     graph: bool  # the array called `name` holds an autograd graph
     saved: bool  # only such a graph keeps it
     pool: str
@@ -67,12 +67,11 @@ def find_holdings(
 
 
 def holdings_of(search: Search, hidden: Sequence[HiddenRoot], devices: Iterable[int | None]) -> list[Holding]:
-    """The allocations on `devices`, largest first. `hidden` are the hidden roots that were searched."""
+    """Return the allocations on `devices`, largest first. `hidden` is what `find_arrays` was given."""
     variables = search.roots[: len(search.roots) - len(hidden)]
-    roots = [Holder(name, "variable") for name in variables] + [
-        Holder(root.name, root.kind) for root in hidden
-    ]
-    spelt: dict[frozenset[int], tuple[Holder, ...]] = {}  # most allocations share a few sets of holders
+    roots = [Holder(name, "variable") for name in variables]
+    roots += [Holder(root.name, root.kind) for root in hidden]
+    resolved: dict[frozenset[int], tuple[Holder, ...]] = {}  # most allocations share a few sets of holders
     holdings = []
     for device in devices:
         for (_, address, size, pool, _), views in _blocks(search.arrays, device):
@@ -82,31 +81,31 @@ def holdings_of(search: Search, hidden: Sequence[HiddenRoot], devices: Iterable[
                 names = dict.fromkeys((*aliases, *(n for view in others for n in (view.name, *view.aliases))))
                 aliases = tuple(each for each in names if each != name)[:MOST_ALIASES]
                 holders = holders.union(*{view.holders for view in views})
-            if holders not in spelt:
-                spelt[holders] = tuple(dict.fromkeys(roots[each] for each in sorted(holders)))
+            if holders not in resolved:
+                resolved[holders] = tuple(dict.fromkeys(roots[each] for each in sorted(holders)))
             described = (name, aliases, library.name, device, shape, dtype, size)
-            holdings.append(Holding(*described, roots[root], spelt[holders], graph, saved, pool, address))
+            holdings.append(Holding(*described, roots[root], resolved[holders], graph, saved, pool, address))
     holdings.sort(key=attrgetter("bytes"), reverse=True)
     return holdings
 
 
 def _blocks(arrays: Sequence[Found], device: int | None) -> list[tuple[Allocation, list[Found]]]:
-    """Each block with its arrays, both in the order in which they were found.
+    """Return each block with its arrays, both in the order in which they were found.
 
-    Overlapping blocks are one: a library that borrows memory knows only the part that it was lent.
+    Overlapping blocks are merged, because a library that borrows memory knows only the part that it uses.
     """
     spans = [(each, [found]) for found in arrays for each in found.facts.allocations if each.device == device]
     addresses = [allocation.address for allocation, _ in spans]
-    runs: dict[int, list[int]] = {}  # the spans that overlap, under the one with the lowest address
+    overlaps: dict[int, list[int]] = {}  # the spans that overlap, under the one with the lowest address
     lowest = end = 0
     for position in sorted(range(len(spans)), key=addresses.__getitem__):
         _, address, size, _, _ = spans[position][0]
         if address < end:
-            runs.setdefault(lowest, [lowest]).append(position)
+            overlaps.setdefault(lowest, [lowest]).append(position)
             end = max(end, address + size)
         else:
             lowest, end = position, address + size
-    for lowest, positions in runs.items():
+    for lowest, positions in overlaps.items():
         parts = [spans[position][0] for position in positions]
         size = max(part.address + part.bytes for part in parts) - addresses[lowest]
         block = Allocation(device, addresses[lowest], size, max(part.pool for part in parts))
@@ -134,7 +133,7 @@ def holders_of(holdings: Iterable[Holding]) -> list[Holder]:
 
 
 def unnamed_bytes(pools: Iterable[Pool], holdings: Iterable[Holding]) -> dict[Pool, int]:
-    """What each pool counts as in use, and no name reaches."""
+    """Return each pool's bytes that are in use, but that no variable refers to."""
     named: Counter[tuple[int | None, str]] = Counter()
     for holding in holdings:
         named[holding.device, holding.pool] += holding.bytes

@@ -16,7 +16,7 @@ from gpu_magics.host import notebook
 from gpu_magics.host.notebook import HiddenRoot
 from gpu_magics.memory.ledger.ledger import OTHER_PROCESS, DeviceLedger, read_ledgers
 from gpu_magics.memory.report import advice, report_blocks
-from gpu_magics.memory.report.difference import MemoryDifference, difference
+from gpu_magics.memory.report.difference import MemoryDifference, Snapshot, difference
 from gpu_magics.memory.report.holdings import Holding, find_holdings, unnamed_bytes
 from gpu_magics.variables import held_by_viewers
 from gpu_magics.variables.search import SEARCH_SECONDS, collector_paused
@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 CUT_SHORT = (
-    "The search for names was cut short, so some arrays are missing, and one marked hidden may have a name. "
-    "`memory_report(namespace={...})` searches only what you give it."
+    "The search of the variables was cut short. Some arrays are missing, and a variable may refer to one "
+    "that is marked hidden. `memory_report(namespace={...})` searches only what you give it."
 )
 
 
@@ -41,7 +41,7 @@ class MemoryReport(Displayable):
     ledgers: Sequence[DeviceLedger]
     holdings: Sequence[Holding]
     notes: Sequence[str] = ()
-    complete: bool = True  # whether the search for names reached everything
+    complete: bool = True  # whether the search of the variables finished
 
     @cached_property
     def devices(self) -> pd.DataFrame:
@@ -61,15 +61,10 @@ class MemoryReport(Displayable):
 
     @cached_property
     def variables(self) -> pd.DataFrame:
-        """A row for each allocation. `holders` must all let go to free it; `graph`: in an autograd graph."""
+        """A row for each allocation. Deleting all its `holders` frees it. `graph` means an autograd graph."""
         rows = [
-            (
-                *each[:7],
-                each.root.hidden,
-                tuple(holder.name for holder in each.holders),
-                each.graph or each.saved,
-            )
-            for each in self.holdings
+            (*row[:7], row.root.hidden, tuple(each.name for each in row.holders), row.graph or row.saved)
+            for row in self.holdings
         ]
         described = {"library": "object", "device": "Int64", "shape": "object", "dtype": "object"}
         held = {"bytes": "int64", "hidden": "bool", "holders": "object", "graph": "bool"}
@@ -77,7 +72,7 @@ class MemoryReport(Displayable):
 
     @cached_property
     def pools(self) -> pd.DataFrame:
-        """A row for each allocator on each device. `unnamed` is the part of `in_use` that no name reaches."""
+        """A row for each pool and device. `unnamed` is the part of `in_use` that no variable refers to."""
         pools = [pool for each in self.ledgers for pool in each.pools]
         unnamed = unnamed_bytes(pools, self.holdings)
         rows = []
@@ -95,11 +90,14 @@ class MemoryReport(Displayable):
         ]
         return frame(rows, device="Int64", pid="int64", user="object", command="object", bytes="Int64")
 
-    def since(self, earlier: MemoryReport) -> MemoryDifference:
-        """What has changed since an earlier report, as `%gpumem --diff` shows it."""
-        if not isinstance(earlier, MemoryReport):
+    def since(self, earlier: MemoryReport | None) -> MemoryDifference:
+        """Return what changed since an earlier report. With None, the result says that there was none."""
+        if earlier is not None and not isinstance(earlier, MemoryReport):
             raise BadType(f"since() takes an earlier MemoryReport, not {type(earlier).__name__}")
-        return difference(earlier, self)
+        return difference(earlier._snapshot() if earlier else None, self._snapshot())
+
+    def _snapshot(self) -> Snapshot:
+        return Snapshot(self.label, self.ledgers, self.holdings, self.complete)
 
     def _blocks(self) -> Iterator[Block]:
         return iter(self._shown)
@@ -110,52 +108,43 @@ class MemoryReport(Displayable):
         with collector_paused():
             for ledger in self.ledgers:
                 blocks += report_blocks.ledger_blocks(ledger, "" if blocks else self.label)
-            if sentence := advice.what_stands_out(self.ledgers, self.holdings):
+            if sentence := advice.main_advice(self.ledgers, self.holdings):
                 blocks.insert(1 if len(self.ledgers) == 1 else 0, Note(sentence, "warning"))
             if not self.complete:
                 blocks.append(Note(CUT_SHORT, "warning"))
-            return [
-                *blocks,
-                *report_blocks.holdings_blocks(self.ledgers, self.holdings),
-                *map(Note, self.notes),
-            ]
+            blocks += report_blocks.holdings_blocks(self.ledgers, self.holdings)
+        return [*blocks, *map(Note, self.notes)]
 
 
 def memory_report(
-    label: str = "", *, device: int | None = None, namespace: Mapping[str, object] | None = None
+    label: str = "",
+    *,
+    device: int | None = None,
+    namespace: Mapping[str, object] | None = None,
+    hidden: bool = False,
 ) -> MemoryReport:
-    """Where each GPU's memory is: `.devices`, `.ledger`, `.variables`, `.pools` and `.processes`.
+    """Report who holds each GPU's memory: `.devices`, `.ledger`, `.variables`, `.pools` and `.processes`.
 
-    `device` is CUDA's number; None is all of them. `namespace` is searched for the arrays' names; by default
-    it is the notebook's or the script's variables, with whatever IPython keeps alive unasked. Asking starts
-    no CUDA and imports no framework.
+    `device` is CUDA's number; None is all of them. By default it searches the notebook's or the script's
+    variables, and the outputs and the exception that IPython keeps alive. With `namespace` it searches only
+    that, and IPython's too if `hidden` is true. It starts no CUDA and imports no framework.
     """
     if namespace is not None and not isinstance(namespace, Mapping):
         raise BadType(f"namespace takes a dict of variables, not {type(namespace).__name__}")
     if not isinstance(label, str):
         raise BadType(f"the label is text, not {type(label).__name__}; a device is given as device=N")
-    return take_report(label, device, namespace, hidden_roots() if namespace is None else ())
-
-
-def hidden_roots() -> list[HiddenRoot]:
-    return [*notebook.current().hidden_roots(), *held_by_viewers.roots()]
-
-
-def take_report(
-    label: str,
-    device: int | None,
-    namespace: Mapping[str, object] | None,
-    hidden: Sequence[HiddenRoot],
-    seconds: float = SEARCH_SECONDS,
-) -> MemoryReport:
+    roots = hidden_roots() if hidden or namespace is None else ()
     chosen = devices.visible() if device is None else [devices.device(device)]
+    numbers: list[int | None] = [each.number for each in chosen] or [None]
     with collector_paused():
         # The search comes first, because it finds the custom pools that the ledgers must include.
-        holdings, complete = find_holdings(
-            namespace, hidden, [each.number for each in chosen] or [None], seconds
-        )
+        holdings, complete = find_holdings(namespace, roots, numbers, SEARCH_SECONDS)
         ledgers = read_ledgers(device)
     notes = [devices.numbering_doubt()]
     if devices.visible() and not calls.bindings_installed():
         notes.append(f"Counting FFT plans and async pools, and emptying caches, {presence.needs_extra()}.")
     return MemoryReport(label, ledgers, holdings, tuple(filter(None, notes)), complete)
+
+
+def hidden_roots() -> list[HiddenRoot]:
+    return [*notebook.current().hidden_roots(), *held_by_viewers.roots()]

@@ -45,23 +45,23 @@ class OutOfMemory(Displayable):
         (ledger,), holdings = self.report.ledgers, self.report.holdings
         requested, free = self.requested or 0, ledger.free or 0
         own = [pool for pool in ledger.pools if pool.name.startswith(self.library)]
-        # A library empties its own cache before it gives up; what is left there cannot be had.
-        theirs = [pool for pool in ledger.pools if pool not in own]
-        cause, room, possible = None, free, requested <= (ledger.total or requested)
+        # A library empties its own cache before it fails, so only the other libraries' caches can help.
+        others = [pool for pool in ledger.pools if pool not in own]
+        cause, available, possible = None, free, requested <= (ledger.total or requested)
         if not possible:
-            cause = "That is more than the whole device has: check the shape, or work in pieces."
+            cause = "That is more than the whole device has: check the shape, or split the work."
         elif fixed := next((pool for pool in own if pool.preallocation_setting), None):
-            room = fixed.cached
+            available = fixed.cached
             cause = (
-                f"{self.library} keeps to the {size(fixed.in_use + room)} that it preallocated, of which "
-                f"{size(room)} is free. `{self.pool_size_setting}`, set before it starts, changes that."
+                f"{self.library} keeps to the {size(fixed.taken)} that it preallocated, of which "
+                f"{size(available)} is free. To change that, set `{self.pool_size_setting}` before it starts."
             )
         elif self.limit and (left := self.limit - sum(pool.taken for pool in own)) < free:
-            room, cause = left, f"{self.library}'s own limit of {size(self.limit)} refused it."
+            available, cause = left, f"{self.library}'s own limit of {size(self.limit)} refused it."
         elif 0 < requested <= free:
             cause = "That fits now, so memory has been freed since: the cell may succeed if you run it again."
 
-        missing = max(requested - room, 0)
+        missing = max(requested - available, 0)
         pooled = sum(pool.taken for pool in (own if cause and possible else ledger.pools))
         least = min(missing or requested or pooled, pooled) // 20 + 1  # less would hardly help
         if cause and possible:  # only the library's own arrays count against its limit
@@ -69,22 +69,23 @@ class OutOfMemory(Displayable):
         remedies = [advice.hidden_advice(holdings, least), advice.graph_advice(holdings, least)]
         if not cause:
             remedies += [
-                advice.cache_advice(theirs, least),
-                advice.preallocation_advice(theirs),
+                advice.cache_advice(others, least),
+                advice.preallocation_advice(others),
                 advice.process_advice(ledger, missing or (ledger.total or 0) // 4),
             ]
         found = [*filter(None, remedies)][: _MOST_REMEDIES - 1]
         if possible and (deletion := advice.deletion_advice(holdings, missing, least)):
             found.append(deletion)
-        return (
-            [cause, *found]
-            if cause
-            else found or ["Nothing with a name would free enough: try a smaller size."]
-        )
+        if cause:
+            return [cause, *found]
+        return found or ["Deleting variables would not free enough: try a smaller size."]
 
 
 def explain_out_of_memory(error: BaseException) -> OutOfMemory | None:
-    """None unless a library ran out of GPU memory, in `error` or in an error that it was raised from."""
+    """Explain a GPU out-of-memory error: what was requested, what holds the memory, and how to free it.
+
+    Returns None unless `error`, or an error that it was raised from, is such an error.
+    """
     for _ in range(_LONGEST_CHAIN):
         library = next((each for each in libraries.imported() if each.is_out_of_memory(error)), None)
         if library and devices.visible():

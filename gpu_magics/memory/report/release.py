@@ -1,4 +1,4 @@
-"""Giving memory back, and measuring what came."""
+"""Gives memory back to the driver, and measures how much was freed."""
 
 import gc
 from collections import Counter
@@ -21,7 +21,7 @@ from gpu_magics.memory.ledger.ledger import DeviceLedger, read_ledgers
 from gpu_magics.memory.report import advice, report_blocks
 from gpu_magics.memory.report.holdings import Holder, Holding, total_bytes
 from gpu_magics.memory.report.memory_report import CUT_SHORT, MemoryReport, hidden_roots, memory_report
-from gpu_magics.sync import gate
+from gpu_magics.sync.wait import wait_for_gpu
 from gpu_magics.variables import held_by_viewers
 from gpu_magics.variables.search import find_arrays, register_pools
 
@@ -53,7 +53,7 @@ class Release(Displayable):
     @property
     def summary(self) -> str:
         host = " of host memory" if self.after.ledgers[0].device is None else ""
-        return f"Freed {size(self.freed)}{host}." if self.freed else "Nothing came back."
+        return f"Freed {size(self.freed)}{host}." if self.freed else "Nothing was freed."
 
     def _blocks(self) -> Iterator[Block]:
         ledgers, holdings = self.after.ledgers, self.after.holdings
@@ -96,13 +96,15 @@ def release_memory(what: str = "caches") -> Release:
     after = memory_report()
     if not notes:
         notes = list(_why_some_stayed(after))
-    return Release(_gain(before, after.ledgers), dropped, _shrunk(before, after.ledgers), after, notes)
+    return Release(
+        _freed_bytes(before, after.ledgers), dropped, _emptied_caches(before, after.ledgers), after, notes
+    )
 
 
 def _wait(contexts: Sequence[Context]) -> str | None:
-    """Freeing waits for the device, out of Ctrl-C's reach. Returns why caches cannot be emptied."""
+    """Wait now, since the wait inside a free ignores Ctrl-C. Return why caches cannot be emptied, if so."""
     try:
-        if not gate.wait_for(contexts):
+        if not wait_for_gpu(contexts):
             raise Unavailable("memory cannot be released during a CUDA graph capture; end the capture first")
     except CudaError as error:
         return f"CUDA has failed with {error.name}, so only restarting the kernel gives its memory back."
@@ -136,27 +138,27 @@ def _empty_caches(contexts: Sequence[Context]) -> list[str]:
     return failures
 
 
-def _gain(before: Sequence[DeviceLedger], after: Sequence[DeviceLedger]) -> int:
-    """By this process's share, which others cannot disturb; where that is unknown, by the pools' counts."""
-    gain = 0
+def _freed_bytes(before: Sequence[DeviceLedger], after: Sequence[DeviceLedger]) -> int:
+    """Measure by this process's share, which others do not affect, or else by the sizes of the pools."""
+    freed = 0
     for earlier, later in zip(before, after, strict=True):
         if earlier.process is not None and later.process is not None:
-            gain += earlier.process - later.process
+            freed += earlier.process - later.process
         else:
-            gain += sum(_taken([earlier]).values()) - sum(_taken([later]).values())
-    return max(gain, 0)
+            freed += sum(_pool_sizes([earlier]).values()) - sum(_pool_sizes([later]).values())
+    return max(freed, 0)
 
 
-def _taken(ledgers: Sequence[DeviceLedger]) -> dict[tuple[int, str], int]:
+def _pool_sizes(ledgers: Sequence[DeviceLedger]) -> dict[tuple[int, str], int]:
     return {(pool.device, pool.name): pool.taken for each in ledgers for pool in each.pools}
 
 
-def _shrunk(before: Sequence[DeviceLedger], after: Sequence[DeviceLedger]) -> list[str]:
-    now = _taken(after)
+def _emptied_caches(before: Sequence[DeviceLedger], after: Sequence[DeviceLedger]) -> list[str]:
+    now = _pool_sizes(after)
     plans = [f"the {pool.name} FFT plans" for each in before for pool in each.pools if pool.plans]
     if any(pool.plans for each in after for pool in each.pools):
         plans = []
-    pools = [f"the {key[1]} cache" for key, taken in _taken(before).items() if now.get(key, 0) < taken]
+    pools = [f"the {key[1]} cache" for key, taken in _pool_sizes(before).items() if now.get(key, 0) < taken]
     return list(dict.fromkeys([*plans, *pools]))
 
 
@@ -165,19 +167,19 @@ def _why_some_stayed(report: MemoryReport) -> Iterator[str]:
         stays = f"{size(pool.cached)} stays in {pool.name}'s pool, free for {pool.name} alone"
         if not pool.releasable:
             setting = (
-                pool.preallocation_setting and f" `{pool.preallocation_setting}` stops it preallocating."
+                pool.preallocation_setting and f" `{pool.preallocation_setting}` turns preallocation off."
             )
             yield f"{stays}: it gives nothing back until the kernel restarts.{setting}"
         else:
-            pinning = listing(_pinning(pool, report.holdings)) or "arrays with no name"
+            names = listing(_arrays_in_emptiest_blocks(pool, report.holdings)) or "arrays with no name"
             yield (
-                f"{stays}: a block goes back only whole, and part of it is in use by {pinning}. "
+                f"{stays}: only a whole block can be freed, and part of it is in use by {names}. "
                 "Delete what is there, or move it to the host, and release again."
             )
 
 
-def _pinning(pool: Pool, holdings: Sequence[Holding]) -> list[str]:
-    """The names in those of the driver's blocks that are emptiest, as far as names tell."""
+def _arrays_in_emptiest_blocks(pool: Pool, holdings: Sequence[Holding]) -> list[str]:
+    """Return the names of the arrays in the driver's blocks that have the most unused space."""
     blocks: dict[Region, list[Holding]] = {}
     region = None
     in_pool = (each for each in holdings if (each.device, each.pool) == (pool.device, pool.name))

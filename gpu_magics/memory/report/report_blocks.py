@@ -23,10 +23,8 @@ _LIBRARY_COLOURS = {
     "JAX": colours.BLUE,
     "RMM": colours.PURPLE,
 }
-_NO_NAME = {
-    "": "in use, but no name reaches it",
-    "PyTorch": "no name reaches it; any cuBLAS work areas are here",
-}
+_NO_VARIABLE = "in use, but no variable refers to it"
+_NO_VARIABLE_BY_POOL = {"PyTorch": "no variable refers to it; includes cuBLAS's work areas"}
 _PALE = "66"  # an alpha channel
 _KIND_COLOURS = {
     kinds.PLANS: colours.YELLOW,
@@ -39,8 +37,8 @@ _KIND_COLOURS = {
 
 def colour_of(entry: Entry) -> str:
     library = _LIBRARY_COLOURS.get(entry.owner.partition(" ")[0], colours.SKY)
-    pale = entry.kind in (kinds.CACHED, kinds.PREALLOCATED)
-    return _KIND_COLOURS.get(entry.kind) or library + _PALE * pale
+    unused = entry.kind in (kinds.CACHED, kinds.PREALLOCATED)
+    return _KIND_COLOURS.get(entry.kind, library + _PALE if unused else library)
 
 
 def label_of(entry: Entry) -> str:
@@ -71,9 +69,8 @@ def bar(ledger: DeviceLedger) -> StackedBar:
     if len(others) > 1:
         together = sum(entry.bytes for entry in others)
         start = entries.index(others[0])
-        entries[start : start + len(others)] = [
-            Entry(f"{len(others)} other processes", others[0].kind, together)
-        ]
+        merged = Entry(f"{len(others)} other processes", kinds.OTHER_PROCESS, together)
+        entries[start : start + len(others)] = [merged]
     segments = [
         Segment(f"{label_of(each)} {size(each.bytes)}", each.bytes, colour_of(each)) for each in entries
     ]
@@ -87,26 +84,21 @@ def ledger_blocks(ledger: DeviceLedger, label: str = "") -> Iterator[Block]:
     yield from map(Note, filter(None, (advice.preallocation_advice(ledger.pools), *ledger.notes)))
     in_legend = ledger.process is not None and len(ledger.processes) == 1 and ledger.processes[0].bytes
     if ledger.processes and not in_legend:
-        columns = [
-            Column("pid", "number"),
-            Column("user"),
-            Column("command", "code"),
-            Column("size", "number"),
-        ]
+        columns = Column("pid", "number"), Column("user"), Column("command", "code"), Column("size", "number")
         rows = [
             [str(each.pid), each.user or "", each.command or "not visible", size(each.bytes)]
             for each in ledger.processes[:_SHOWN_PROCESSES]
         ]
-        title = "Other processes" if ledger.identified else "Processes, perhaps this one among them"
+        title = "Other processes" if ledger.identified else "Processes, which may include this one"
         count = len(ledger.processes)
-        rest = [Note(f"{count - len(rows)} smaller ones are in `.processes`.")] * (count > len(rows))
+        rest = [Note(f"{count - len(rows)} smaller ones are in `.processes`.")] if count > len(rows) else []
         yield Folded(f"{title} ({count})", [Table(columns, rows), *rest])
 
 
 def holdings_blocks(
     ledgers: Sequence[DeviceLedger], holdings: Sequence[Holding], most: int | None = None
 ) -> Iterator[Block]:
-    """A row for each variable, largest first. Without `most`, those that do not fit follow in a fold."""
+    """Show a row for each variable, largest first. Without `most`, the smaller ones follow, folded."""
     groups, shown = groups_of(holdings), most or _SHOWN_GROUPS
     pools = [pool for ledger in ledgers for pool in ledger.pools]
     unnamed = [
@@ -116,7 +108,7 @@ def holdings_blocks(
             "",
             pool.name,
             place_of(pool.device),
-            _NO_NAME.get(pool.name, _NO_NAME[""]),
+            _NO_VARIABLE_BY_POOL.get(pool.name, _NO_VARIABLE),
         ]
         for pool, count in unnamed_bytes(pools, holdings).items()
         if count >= _LEAST_UNNAMED
@@ -125,21 +117,26 @@ def holdings_blocks(
         yield _table(rows, by_device=len(ledgers) > 1)
     if rest := groups[shown:]:
         title = f"{len(rest):,} more, {size(sum(group.bytes for group in rest))} in all"
-        if most or len(rest) > _FOLDED_GROUPS:
-            yield Note(
-                title + ("." if most else ": `%gpumem -v report`, then `report.variables`, lists them.")
-            )
+        if most:
+            yield Note(f"{title}.")
+        elif len(rest) > _FOLDED_GROUPS:
+            yield Note(f"{title}: `%gpumem -v report`, then `report.variables`, lists them.")
         else:
             yield Folded(title, [_table(list(map(_row, rest)), by_device=len(ledgers) > 1)])
 
 
 def _table(rows: Sequence[Sequence[str]], *, by_device: bool) -> Table:
+    """Make the table without its empty columns. The column "on" is shown only with `by_device`."""
+    on = Column("on")
     columns = [
         Column("name", "code"),
         Column("size", "number"),
-        *map(Column, ("holds", "library", "on", "note")),
+        Column("holds"),
+        Column("library"),
+        on,
+        Column("note"),
     ]
-    kept = [n for n in range(len(columns)) if any(row[n] for row in rows) and (by_device or n != 4)]
+    kept = [n for n, each in enumerate(columns) if any(row[n] for row in rows) and (by_device or each != on)]
     return Table([columns[n] for n in kept], [[row[n] for n in kept] for row in rows])
 
 
@@ -161,7 +158,7 @@ def _remarks(group: Group) -> str:
     remarks = []
     if group.root.hidden:
         remarks.append(f"hidden: held by {_plain_listing([holder.name for holder in holders])}")
-    elif len(group.members) == 1 and ".<locals>." in group.members[0].name:  # the name hides its variable
+    elif len(group.members) == 1 and ".<locals>." in group.members[0].name:  # a local of a finished call
         remarks.append(f"held by {_plain_listing([holder.name for holder in holders])}")
     elif len(group.members) == 1 and (aliases := group.members[0].aliases) and len(aliases) >= len(others):
         remarks.append(f"also {_plain_listing(aliases)}")

@@ -1,4 +1,4 @@
-"""Bytes in use between readings: by each library's own meter, and by sampling where that falls short."""
+"""Measures bytes in use and their peak: with each library's own meter, or else by sampling."""
 
 import sys
 import threading
@@ -29,7 +29,7 @@ def library_name(pool_name: str) -> str:
     return pool_name.partition(" ")[0]
 
 
-def in_use_by_source(ledgers: list[DeviceLedger]) -> Counter[Source]:
+def _in_use_by_source(ledgers: list[DeviceLedger]) -> Counter[Source]:
     in_use: Counter[Source] = Counter()
     for ledger in ledgers:
         for pool in ledger.pools:
@@ -40,13 +40,13 @@ def in_use_by_source(ledgers: list[DeviceLedger]) -> Counter[Source]:
     return in_use
 
 
-def _own_ledgers(recent: RecentLedgers) -> list[DeviceLedger]:
-    same_devices = recent.contexts == contexts_in_use()
-    return (recent.with_fresh_pools() if same_devices else None) or recent.keep(read_own_ledgers())
+def _own_ledgers(cache: RecentLedgers) -> list[DeviceLedger]:
+    same_devices = cache.contexts == contexts_in_use()
+    return (cache.with_fresh_pools() if same_devices else None) or cache.keep(read_own_ledgers())
 
 
 class _HostMeter:
-    """The system keeps the highest resident size ever, which tells of a peak only if it is a new record."""
+    """The system records only the highest resident size ever, so this sees only peaks that exceed it."""
 
     def __init__(self) -> None:
         self._record = self._highest_ever()
@@ -66,13 +66,13 @@ class _HostMeter:
 
 
 class Gauge:
-    """Each `read()` covers the time since the last. Use it, and close it, on the thread that made it."""
+    """Each `read()` covers the time since the previous one. Use and close it on the thread that made it."""
 
     def __init__(self, *, may_reset: bool) -> None:
         self._host = None if devices.visible() else _HostMeter()
         self._meters: dict[str, PeakMeter] = {}
         self._highest: Counter[Source] = Counter()
-        self._recent, self._samplers_recent = RecentLedgers(), RecentLedgers()
+        self._cache, self._sampler_cache = RecentLedgers(), RecentLedgers()
         self._awake, self._stop = threading.Event(), threading.Event()
         self._sampler = threading.Thread(target=self._keep_sampling, name="gpu_magics-peak", daemon=True)
         self.ledgers: list[DeviceLedger] = []  # as of the last reading
@@ -92,9 +92,9 @@ class Gauge:
         if self._host:
             levels = {Source(HOST, None): self._host.level()}
         else:
-            self.ledgers = _own_ledgers(self._recent)
+            self.ledgers = _own_ledgers(self._cache)
             levels = {
-                source: Level(now, now, False) for source, now in in_use_by_source(self.ledgers).items()
+                source: Level(now, now, False) for source, now in _in_use_by_source(self.ledgers).items()
             }
             for name, meter in self._meters.items():
                 levels |= {Source(name, device): level for device, level in meter.read().items()}
@@ -103,7 +103,7 @@ class Gauge:
                 levels[source] = Level(level.in_use, sampled, exact=False)
         return levels
 
-    def rest(self) -> None:
+    def pause(self) -> None:
         """Take no samples until the next reading."""
         self._awake.clear()
 
@@ -115,20 +115,20 @@ class Gauge:
     def _keep_sampling(self) -> None:
         previous: Mapping[Source, int] = {}
         while self._awake.wait() and not self._stop.wait(SAMPLE_SECONDS):
-            # A failure shows in the readings at both ends, on the user's thread.
+            # Errors are ignored here, because `read` raises the same ones on the user's thread.
             with fork_guard.reading, suppress(Exception):
                 if self._awake.is_set():
                     previous = self._sample(previous)
 
     def _sample(self, previous: Mapping[Source, int]) -> Mapping[Source, int]:
-        highest = self._highest  # a sample that straddles a reading goes to neither interval
+        highest = self._highest  # if `read` replaces it meanwhile, this sample is dropped
         now: Mapping[Source, int]
         if self._host:
             now = {Source(HOST, None): resident_bytes()}
         else:
-            now = in_use_by_source(_own_ledgers(self._samplers_recent))
+            now = _in_use_by_source(_own_ledgers(self._sampler_cache))
         for source, count in now.items():
-            # A block that the driver has handed out and the pool has yet to count seems outside it, once.
-            steady = min(count, previous.get(source, 0)) if source.name == OUTSIDE else count
-            highest[source] = max(highest[source], steady)
+            # The driver counts a new block before its pool does, so a rise outside must be seen twice.
+            confirmed = min(count, previous.get(source, 0)) if source.name == OUTSIDE else count
+            highest[source] = max(highest[source], confirmed)
         return now

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from gpu_magics.display.blocks import Block, Displayable, Headline, Note
 from gpu_magics.display.dataframes import frame
+from gpu_magics.display.line_table import LineRow, line_table
 from gpu_magics.display.table import Column, Table
 from gpu_magics.display.units import size
 from gpu_magics.errors import Unavailable
@@ -16,8 +17,7 @@ from gpu_magics.host.notebook import Place
 if TYPE_CHECKING:
     import pandas as pd
 
-_LEAST_OUTSIDE = 16 * 2**20  # loading a kernel moves a few MiB
-_MOST_LINES = 40
+_LEAST_OUTSIDE = 16 * 2**20  # smaller changes are normal: loading a kernel takes a few MiB
 _QUALIFIERS = {
     (False, False): "",
     (True, False): "at most ",
@@ -27,7 +27,7 @@ _QUALIFIERS = {
 
 
 class Span(NamedTuple):
-    """Bytes in use over a stretch of time."""
+    """Bytes in use over a period of time."""
 
     start: int
     end: int
@@ -82,6 +82,10 @@ class MemoryUsage(Displayable):
     line_usages: Sequence[LineUsage] | None = None
     no_gpu: str | None = None
 
+    def _finish(self, result: MemoryUsage) -> None:
+        """Take the figures of `result`. The `with` statement needs this object before they are known."""
+        vars(self).update(vars(result))
+
     @property
     def _span(self) -> Span:
         if self.span is None:
@@ -107,7 +111,7 @@ class MemoryUsage(Displayable):
     @property
     def exact(self) -> bool:
         """False where the peak is sampled or a bound, or most of the change was outside the pools."""
-        return not (self._span.qualifier or self._outside_movement > max(self.peak_increase, -self.delta))
+        return not (self._span.qualifier or self._outside_change > max(self.peak_increase, -self.delta))
 
     @property
     def lines(self) -> pd.DataFrame | None:
@@ -122,17 +126,17 @@ class MemoryUsage(Displayable):
         return frame(rows, cell="Int64", line="int64", source="object", **figures, exact="bool")
 
     @property
-    def _outside_movement(self) -> int:
-        movement = max(self.outside_peak or 0, -(self.outside or 0))
-        return movement if movement >= _LEAST_OUTSIDE else 0
+    def _outside_change(self) -> int:
+        change = max(self.outside_peak or 0, -(self.outside or 0))
+        return change if change >= _LEAST_OUTSIDE else 0
 
     def figures(self) -> str:
-        """'+1.00 GiB in use, peak +3.00 GiB'."""
+        """Return text such as '+1.00 GiB, peak +3.00 GiB'."""
         change = size(self.delta, signed=True) if self.delta else "no change"
         return f"{change}, peak {self._span.qualifier}+{size(self.peak_increase)}"
 
     def outside_figures(self) -> str:
-        if not self._outside_movement:
+        if not self._outside_change:
             return ""
         peak = (self.outside_peak or 0) >= max(self.outside or 0, 0) + _LEAST_OUTSIDE
         sampled = f", sampled peak +{size(self.outside_peak)}" if peak else ""
@@ -163,7 +167,7 @@ class MemoryUsage(Displayable):
             yield f"{self.no_gpu} This is the process's resident host memory, with a sampled peak."
             return
         if span.bound:
-            yield "The peak is a bound: it adds up peaks that may not have come at the same moment."
+            yield "The peak is an upper bound: it adds up peaks that may have come at different times."
         if span.sampled:
             names = " and ".join(self.sampled_sources)
             yield f"The peak of {names} was only sampled, so a short-lived temporary may have been missed."
@@ -172,23 +176,14 @@ class MemoryUsage(Displayable):
 
 
 def _line_blocks(usages: Sequence[LineUsage]) -> Iterator[Block]:
-    by_weight = sorted(usages, key=lambda each: -max(each.rise.peak, abs(each.delta), abs(each.outside)))
-    kept = {each.place for each in by_weight[:_MOST_LINES]}
-    shown = [each for each in usages if each.place in kept]
-    own_file, highest = usages[0].place.file, max(each.rise.peak for each in shown) or 1
-    outside = any(abs(each.outside) >= _LEAST_OUTSIDE for each in shown)
-    titles = ("line", "change", "peak", *["outside pools"] * outside)
-    rows = [
-        [
-            str(each.place.line if each.place.file == own_file else each.place),
-            size(each.delta, signed=True) if each.delta else "",
-            f"{each.rise.qualifier}+{size(each.rise.peak)}" if each.rise.peak else "",
-            *[size(each.outside, signed=True) if each.outside else ""] * outside,
-            each.place.source,
-        ]
-        for each in shown
-    ]
-    columns = [*(Column(title, "number") for title in titles), Column("source", "code")]
-    yield Table(columns, rows, [each.rise.peak / highest for each in shown])
-    if len(usages) > len(shown):
-        yield Note(f"{len(usages) - len(shown):,} lines that moved less are left out; `.lines` has them all.")
+    rows = []
+    for place, delta, _, rise, outside in usages:
+        figures = {
+            "change": size(delta, signed=True) if delta else "",
+            "peak": f"{rise.qualifier}+{size(rise.peak)}" if rise.peak else "",
+            "outside pools": size(outside, signed=True) if outside else "",
+        }
+        largest = max(rise.peak, abs(delta), abs(outside))
+        rows.append(LineRow(place.origin, place.line, place.source, figures, rise.peak, largest))
+    any_outside = any(abs(each.outside) >= _LEAST_OUTSIDE for each in usages)
+    return line_table(["change", "peak", "outside pools"] if any_outside else ["change", "peak"], rows)

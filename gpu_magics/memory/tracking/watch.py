@@ -1,14 +1,17 @@
-"""A line of change and peak for one cell after another."""
+"""One line of change and peak after each cell, or after each step of a script."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from gpu_magics import libraries
 from gpu_magics.cuda import devices
 from gpu_magics.display.blocks import Block, Displayable, Note
 from gpu_magics.display.units import size
+from gpu_magics.errors import BadValue
+from gpu_magics.host import notebook
 from gpu_magics.memory.tracking.gauge import Gauge
-from gpu_magics.memory.tracking.track_memory import Tally
+from gpu_magics.memory.tracking.totals import Totals
 from gpu_magics.memory.tracking.usage import MemoryUsage
 
 
@@ -23,14 +26,13 @@ class WatchLine(Displayable):
         usage = self.usage
         now = usage.start + usage.delta
         growth = (
-            f" ({size(now - self.since, signed=True)} since watching began)"
-            if self.since != usage.start
-            else ""
+            ""
+            if self.since == usage.start
+            else f" ({size(now - self.since, signed=True)} since watching began)"
         )
         place = "Host memory (no GPU)" if usage.no_gpu else "GPU memory"
-        yield Note(
-            f"{place}: {usage.figures()}; {size(now)} in use{growth}. {usage.outside_figures()}".rstrip()
-        )
+        text = f"{place}: {usage.figures()}; {size(now)} in use{growth}. {usage.outside_figures()}"
+        yield Note(text.rstrip())
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,36 +46,69 @@ class WatchSwitch(Displayable):
 
 
 class Watch:
-    """One gauge serves every cell: a new one, with its meters and its thread, costs more than a reading."""
+    """A running `watch_memory()`. It reuses one gauge, because a new one costs more than a reading."""
 
     def __init__(self) -> None:
         self._gauge: Gauge | None = None
-        self._made_for: object = None
-        self._tally: Tally | None = None
+        self._gauge_setup: object = None  # the libraries and devices that the gauge was made for
+        self._totals: Totals | None = None
         self._since: int | None = None
+        self._notebook = notebook.current()
+        self._unsubscribes = [
+            self._notebook.cell_started.subscribe(lambda _: self.begin()),
+            self._notebook.cell_ended.subscribe(lambda _: self._end_and_show()),
+            self._notebook.closing.subscribe(lambda _: self.close()),
+        ]
+
+    @contextmanager
+    def step(self) -> Iterator[None]:
+        self.begin()
+        try:
+            yield
+        finally:
+            self._end_and_show()
 
     def begin(self) -> None:
-        setting = tuple(libraries.imported()), bool(devices.visible())
-        if self._gauge is None or setting != self._made_for:
-            self.close()
-            self._gauge, self._made_for = Gauge(may_reset=False), setting
-        self._tally = Tally(self._gauge.read())
+        if not self._unsubscribes:
+            raise BadValue("this watch is closed; call watch_memory() for a new one")
+        setup = tuple(libraries.imported()), bool(devices.visible())
+        if self._gauge is None or setup != self._gauge_setup:
+            self._close_gauge()
+            self._gauge, self._gauge_setup = Gauge(may_reset=False), setup
+        self._totals = Totals(self._gauge.read())
 
     def end(self) -> WatchLine | None:
-        """None unless it has begun."""
-        tally, self._tally = self._tally, None
-        if tally is None or self._gauge is None:
+        """Return the line for the time since `begin`, or None if it was not called."""
+        totals, self._totals = self._totals, None
+        if totals is None or self._gauge is None:
             return None
         try:
-            tally.add(self._gauge.read(), None)
+            totals.add(self._gauge.read())
         finally:
-            self._gauge.rest()
-        usage = MemoryUsage()
-        tally.fill(usage, self._gauge.ledgers, by_line=False)
+            self._gauge.pause()
+        usage = totals.usage(self._gauge.ledgers)
         self._since = usage.start if self._since is None else self._since
         return WatchLine(usage, self._since)
 
     def close(self) -> None:
+        while self._unsubscribes:
+            self._unsubscribes.pop()()
+        self._close_gauge()
+
+    def _end_and_show(self) -> None:
+        if line := self.end():
+            self._notebook.show({"text/plain": repr(line), "text/html": line._repr_html_()})
+
+    def _close_gauge(self) -> None:
         gauge, self._gauge = self._gauge, None
         if gauge:
             gauge.close()
+
+
+def watch_memory() -> Watch:
+    """End every later cell with one line of change and peak, until you call `.close()` on the result.
+
+    A script has no cells. There, each `with watch.step():` block prints a line. Steps do not nest, and in a
+    notebook they replace their cell's line. PyTorch's peak counters are never reset.
+    """
+    return Watch()

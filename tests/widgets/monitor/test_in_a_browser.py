@@ -70,7 +70,7 @@ def test_a_days_use(lab, app):
         expect(button(monitor, "Waiting for In[4]")).to_be_visible()
         (lab.folder / "go").touch()
         tab.wait()
-        expect(monitor.locator(".gm-good")).to_contain_text(re.compile("Freed|Nothing came back"))
+        expect(monitor.locator(".gm-good")).to_contain_text(re.compile("Freed|Nothing was freed"))
         expect(used).to_have_text("43.0 GiB")
         button(monitor, "Resume").click()
         expect(used).to_have_text("13.0 GiB")

@@ -94,7 +94,7 @@ def test_free_waits_for_the_running_cell(kernel, page):
         pass
     page.tell("free")
     assert kind_of(page.wait_for("stream", "freed")) == "stream"
-    assert content_of(page.wait_for("freed"))["outcome"].startswith(("Freed", "Nothing came back"))
+    assert content_of(page.wait_for("freed"))["outcome"].startswith(("Freed", "Nothing was freed"))
 
 
 def test_it_stops_with_its_last_view_and_resumes_with_its_history(kernel, page):

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from gpu_magics import track_memory
+from gpu_magics import track_memory, watch_memory
 from gpu_magics.memory.tracking.gauge import SAMPLE_SECONDS
 from gpu_magics.memory.tracking.watch import Watch
 from tests.stand_in.nvml import GIB, US, card
@@ -123,6 +123,20 @@ def test_a_watched_cell_is_not_charged_with_what_came_before_it(pools):
         assert watched(watch, pools[0], 2, -1) == ([0, 1, 2, 2], True)
         change(pools[0], 3, -2)
         assert watched(watch, pools[0]) == ([2, 0, 2, 0], True)
+
+
+def test_a_script_gets_a_line_for_each_step_until_the_watch_is_closed(pools, capsys):
+    with closing(watch_memory()) as watch:
+        for _ in range(2):
+            with watch.step():
+                change(pools[0], 3, -2)
+    assert capsys.readouterr().out.splitlines() == [
+        "GPU memory: +1.00 GiB, peak +3.00 GiB; 1.00 GiB in use.",
+        "GPU memory: +1.00 GiB, peak +3.00 GiB; 2.00 GiB in use (+2.00 GiB since watching began).",
+    ]
+    with pytest.raises(ValueError, match="this watch is closed"), watch.step():
+        pass
+    assert "gpu_magics-peak" not in [thread.name for thread in threading.enumerate()]
 
 
 def test_a_watch_meters_a_library_that_was_imported_later(pools):
