@@ -4,6 +4,7 @@ import gc
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice, repeat
 from operator import is_
 from time import perf_counter
@@ -58,12 +59,11 @@ def find_arrays(
 ) -> Search:
     """Search `namespace`, by default the notebook's variables, then `hidden`. No user code runs."""
     variables = list((notebook.current().namespace() if namespace is None else namespace).items())
-    unnamed = [(root.name, root.value) for root in hidden]
     graph = _Graph()
     with collector_paused():
-        reserved = seconds * _HIDDEN_SHARE * bool(unnamed)
+        reserved = seconds * _HIDDEN_SHARE if hidden else 0
         left = graph.explore(variables, seconds - reserved)
-        graph.explore(unnamed, left + reserved)
+        graph.explore([(root.name, root.value) for root in hidden], left + reserved)
         return Search(graph.found(), graph.roots, graph.complete, graph.pools)
 
 
@@ -120,12 +120,12 @@ class _Graph:
                 turns.append(queue)
         self._search_in_turns(turns, deadline)
         # Autograd graphs come last: they lead to the weights too, but by much longer expressions.
-        unnamed = len(self._first_link)
+        first_in_graphs = len(self._first_link)
         while self._with_graphs and not self._out_of_time(deadline):
             node, library = self._with_graphs.popleft()
             queue = deque((node, members, 0) for members in named(library.graph(self._objects[node])))
             self._search_in_turns(deque([queue]), deadline)
-        self._in_graphs.update(range(unnamed, len(self._first_link)))
+        self._in_graphs.update(range(first_in_graphs, len(self._first_link)))
         return max(deadline - self._clock(), 0)
 
     def _clock(self) -> float:
@@ -166,15 +166,11 @@ class _Graph:
                 if library and not issubclass(kind, library.container_types()):
                     openers = []  # `facts` already covers all of the array
                 if issubclass(kind, self._pool_types):
-                    openers = [self._keep_pool]
+                    openers = [partial(_keep, self.pools)]  # a bound method would make a reference cycle
             except TypeError:  # issubclass() with an abstract base class needs a hashable class
                 library, openers = None, openers_of(kind, ())
             self._plans[id(kind)] = (library, openers) if library or openers else None
         return self._plans[id(kind)]
-
-    def _keep_pool(self, pool: object) -> list[Members]:
-        self.pools.append(pool)
-        return []
 
     def _visit(
         self, holder: int, spell: Spell, start: int, values: list[Any], keys: list[Any], queue: _Queue
@@ -281,6 +277,11 @@ class _Graph:
             for holder, spell, position, key in self._other_links[node][:MOST_ALIASES]
             if holder not in self._in_graphs
         )
+
+
+def _keep(found: list[object], value: object) -> list[Members]:
+    found.append(value)
+    return []
 
 
 def _spell_root(holder: str, position: int, name: object) -> str:

@@ -15,7 +15,7 @@ from gpu_magics import memory_report
 from gpu_magics.memory.report.advice import graph_advice
 from gpu_magics.memory.report.holdings import groups_of, holdings_of
 from gpu_magics.memory.report.report_blocks import holdings_blocks
-from gpu_magics.variables.search import find_arrays
+from gpu_magics.variables.search import collector_paused, find_arrays, register_pools
 
 
 def holdings(**namespace):
@@ -259,3 +259,18 @@ def test_jax_arrays_are_named_unless_deleted():
         kept, gone, key = jax.numpy.ones(1000), jax.numpy.ones(10), jax.random.key(0)
     gone.delete()
     assert sizes(state={"w": kept, "old": gone}, key=key) == {'state["w"]': 4000, "key": 8}
+
+
+def test_pools_are_registered_in_a_step_of_their_own_and_no_array_stays_alive(machine):
+    registered = []
+    machine.library.pool_types = lambda: (Plain,)
+    machine.library.register_pool = registered.append
+    pool, array = Plain(None), machine.library.empty(8)
+    alive = weakref.ref(array)
+    with collector_paused():
+        search = find_arrays({"pools": [pool], "x": array})
+        assert registered == []
+        register_pools(search)
+        assert pool in registered
+        del search, array
+        assert alive() is None
