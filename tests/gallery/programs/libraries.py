@@ -43,10 +43,7 @@ def conjugate_gradient(side=1024):
 
 
 def thrust_sort(count=2**26):
-    """Sort keys and count the distinct ones in a C++ library, which calls cudaMalloc for its scratch space.
-
-    After a run, `library.peak_bytes()` is the most that the library held at one time.
-    """
+    """Sort keys and count the distinct ones in a C++ library, which gets scratch space from cudaMalloc."""
     setup = """
         import ctypes
         import cupy as cp
@@ -78,6 +75,7 @@ def thrust_sort(count=2**26):
         reset="keys[:] = unsorted",
         array="keys",
         correct="all(map(np.array_equal, (distinct, keys.get()), on_the_host()))",
+        unpooled_peak="library.peak_bytes()",
     )
 
 

@@ -100,6 +100,7 @@ def llama_trainer(batch=8, length=512, steps=3, layers=8, width=1024, workers=2,
     reset = """
         model.load_state_dict(initial_weights, strict=False)
         model.zero_grad()
+        model.disable_input_require_grads()  # each train() adds this hook again
         trainer = Trainer(model=model, args=arguments, train_dataset=examples)
         trainer.remove_callback(PrinterCallback)  # it prints times, which differ between runs
     """

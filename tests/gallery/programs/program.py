@@ -21,6 +21,7 @@ class Program:
     array: str  # an expression: a device array that the cell wrote, with one or two axes
     tolerance: float = 0.0  # the relative difference between results, where kernels add in no fixed order
     correct: str | None = None  # an expression: whether NumPy or SciPy agrees with what the cell computed
+    unpooled_peak: str | None = None  # an expression: the peak of the cell's own calls of cudaMalloc
 
     def start(self):
         """Run `setup` in this process, and return the program's variables."""

@@ -1,0 +1,168 @@
+"""Figures from tools that we did not write, for tests and benchmarks. Nothing here uses gpu_magics.
+
+`run` is always a function without arguments that does the work once.
+"""
+
+import gc
+import json
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+
+def synchronize():
+    import cupy as cp
+
+    cp.cuda.Device().synchronize()
+
+
+class Events:
+    """Two CUDA events on the default stream. Only `seconds` waits for the GPU."""
+
+    def __init__(self):
+        import cupy as cp
+
+        self.cuda, self.first, self.last = cp.cuda, cp.cuda.Event(), cp.cuda.Event()
+
+    def start(self):
+        self.first.record(self.cuda.Stream.null)
+
+    def stop(self):
+        self.last.record(self.cuda.Stream.null)
+
+    def seconds(self):
+        self.last.synchronize()
+        return self.cuda.get_elapsed_time(self.first, self.last) / 1e3
+
+
+def seconds_in_a_graph(run, *, launches=100, repeats=5):
+    """Time one run of CuPy work by events around a graph of `launches` runs, and take the best repeat."""
+    import cupy as cp
+
+    run()  # compiling is not allowed during a capture
+    synchronize()
+    with cp.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        for _ in range(launches):
+            run()
+        graph = stream.end_capture()
+    events, times = Events(), []
+    for _ in range(repeats):
+        events.start()
+        graph.launch(cp.cuda.Stream.null)
+        events.stop()
+        times.append(events.seconds())
+    return min(times) / launches
+
+
+class KernelRun(NamedTuple):
+    name: str
+    seconds: float
+
+
+def kernels_by_torch_profiler(run):
+    """List the kernels of any library that one run starts, in the order in which they start.
+
+    torch.profiler can slow every later launch of its process, so call this after the other measurements.
+    It reads up to 10% high for kernels with many short blocks: time those with `seconds_in_a_graph`.
+    """
+    from torch.profiler import ProfilerActivity, profile
+
+    synchronize()
+    with profile(activities=[ProfilerActivity.CUDA]) as profiler:
+        time.sleep(0.01)  # it drops records that seem to lie just outside its span
+        run()
+        synchronize()
+        time.sleep(0.01)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "trace.json"
+        profiler.export_chrome_trace(str(path))
+        events = json.loads(path.read_text(encoding="utf-8"))["traceEvents"]
+    kernels = sorted((each for each in events if each.get("cat") == "kernel"), key=lambda each: each["ts"])
+    return [KernelRun(each["name"], each["dur"] / 1e6) for each in kernels]
+
+
+def bytes_in_use(library):
+    """Read the allocator's own counter. `library` is "torch", "cupy" or "jax"."""
+    if library == "torch":
+        import torch
+
+        return torch.cuda.memory_allocated()
+    if library == "cupy":
+        import cupy as cp
+
+        return cp.get_default_memory_pool().used_bytes()
+    return jax_memory_stats()["bytes_in_use"]
+
+
+def jax_memory_stats():
+    import jax
+
+    return jax.devices()[0].memory_stats()
+
+
+class MemoryChange(NamedTuple):
+    delta: int
+    peak_increase: int | None  # None for JAX, whose peak counter cannot be reset
+
+
+def memory_change(library, run):
+    """Measure how one run moves the allocator's bytes in use."""
+    gc.collect()
+    start = bytes_in_use(library)
+    peak = {"torch": _torch_peak, "cupy": _cupy_peak, "jax": _no_peak}[library](run)
+    return MemoryChange(bytes_in_use(library) - start, None if peak is None else peak - start)
+
+
+def _torch_peak(run):
+    import torch
+
+    torch.cuda.reset_peak_memory_stats()
+    run()
+    return torch.cuda.max_memory_allocated()
+
+
+def _cupy_peak(run):
+    import cupy as cp
+
+    readings = [bytes_in_use("cupy")]
+
+    class AfterEachAllocation(cp.cuda.MemoryHook):
+        name = "oracle"
+
+        def malloc_postprocess(self, **details):
+            readings.append(bytes_in_use("cupy"))
+
+    with AfterEachAllocation():
+        run()
+    return max(readings)
+
+
+def _no_peak(run):
+    run()
+    time.sleep(0.1)  # JAX frees a step's temporary arrays on another thread, just after the step ends
+
+
+def host_copy(array):
+    """Copy a device array to NumPy with its own library's method."""
+    if hasattr(array, "detach"):
+        return array.detach().cpu().numpy()
+    return array.get() if hasattr(array, "get") else np.asarray(array)
+
+
+def statistics(host):
+    """Compute with NumPy what `describe` gives."""
+    finite = host[np.isfinite(host)]
+    return {
+        "count": host.size,
+        "nan": int(np.isnan(host).sum()),
+        "inf": int(np.isinf(host).sum()),
+        "zeros": int((host == 0).sum()),
+        "min": float(finite.min()),
+        "max": float(finite.max()),
+        "mean": float(finite.mean(dtype="f8")),
+        "std": float(finite.std(dtype="f8")),
+    }
