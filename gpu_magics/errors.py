@@ -34,3 +34,9 @@ class TooLarge(Refusal, MemoryError):
 
 class Unavailable(Refusal, RuntimeError):
     """This machine, or this moment, does not allow it: no GPU, a missing extra, a graph capture."""
+
+
+def require_bool(on: object) -> bool:
+    if on not in (True, False):  # "off" would count as true
+        raise BadType(f"pass True or False, not {on!r}")
+    return bool(on)

@@ -30,12 +30,8 @@ class CheckReport(Displayable):
     def __bool__(self) -> bool:
         return not self.errors
 
-    def _say(self, summary: str, detail: str = "", tone: Tone = "plain") -> "CheckReport":
-        self.summary, self.detail, self.tone = summary, detail, tone
-        return self
-
     def _as_one_error(self) -> CudaError:
-        """The first error, with the others told after it."""
+        """Return the first error, with the others added to its details."""
         first, *others = self.errors
         if not others:
             return first
@@ -50,7 +46,7 @@ class CheckReport(Displayable):
             yield Headline(f"{error._title()}:", f"{error.description}.", "bad")
             if excerpt := error._excerpt():
                 yield Verbatim(excerpt)
-            yield from (Verbatim(words) if words[:1] == " " else Note(words) for words in error.details)
+            yield from (Verbatim(text) if text[:1] == " " else Note(text) for text in error.details)
         yield from map(Note, self.notes)
         if self.log:
             yield _Log(self.log)
@@ -58,7 +54,7 @@ class CheckReport(Displayable):
 
 @dataclass(frozen=True)
 class _Log:
-    """Folded away on a page, and left out of text, where it would bury the findings."""
+    """Folded in HTML, and left out of plain text, where it would hide the findings."""
 
     content: str
 

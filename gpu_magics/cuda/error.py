@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from textwrap import TextWrapper
 from traceback import walk_tb
-from typing import Self
 
 from gpu_magics.errors import Explained
 from gpu_magics.host import notebook
@@ -31,6 +30,7 @@ class CudaError(Explained, RuntimeError):
         fatal: bool = False,
         call: str | None = None,
         kernel: str | None = None,
+        place: Place | None = None,
         details: Iterable[str] = (),
     ) -> None:
         super().__init__(name)
@@ -38,7 +38,7 @@ class CudaError(Explained, RuntimeError):
         self.library, self.code, self.fatal = library, code, fatal
         self.call, self.kernel = call, kernel
         self.details = list(details)  # sentences
-        self.place: Place | None = None
+        self.place = place
 
     @property
     def file(self) -> str | None:
@@ -47,10 +47,6 @@ class CudaError(Explained, RuntimeError):
     @property
     def line(self) -> int | None:
         return self.place.line if self.place else None
-
-    def _at(self, place: Place | None) -> Self:
-        self.place = place
-        return self
 
     def _title(self) -> str:
         parts = [
@@ -90,8 +86,17 @@ class CudaError(Explained, RuntimeError):
         return [lines[0].replace("CudaError", "\x1b[31mCudaError\x1b[39m", 1), *lines[1:]]
 
 
-def error_for(code: int, library: str, *, call: str = "") -> CudaError:
-    """The error for a status of one of the ten libraries, with its usual causes and the next step."""
+def error_for(
+    code: int,
+    library: str,
+    *,
+    call: str = "",
+    kernel: str | None = None,
+    place: Place | None = None,
+    origin: str = "",
+    notes: Iterable[str] = (),
+) -> CudaError:
+    """Build the error for a status. Its details are `origin`, the usual causes, the next step and `notes`."""
     from gpu_magics.cuda.statuses import CONTEXT_LOST, explain  # not read until something fails
 
     status = explain(code, library)
@@ -103,5 +108,7 @@ def error_for(code: int, library: str, *, call: str = "") -> CudaError:
         code=status.code,
         fatal=status.fatal,
         call=call or None,
-        details=[*details, CONTEXT_LOST] if status.fatal else details,
+        kernel=kernel,
+        place=place,
+        details=filter(None, [origin, *details, CONTEXT_LOST if status.fatal else "", *notes]),
     )

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     import pandas as pd
     from numpy.typing import NDArray
 
+PickleRecipe = tuple[Any, ...] | None  # as from `__reduce__`; None where pickle's own way is right
+
 
 class Allocation(NamedTuple):
     """A block from an allocator. Every view of it gives the same device and address."""
@@ -171,6 +173,17 @@ class Library:
 
     def table(self, array: Any) -> pd.DataFrame | Mapping[str, NDArray[Any]]:
         raise NotImplementedError
+
+    # Running under compute-sanitizer
+
+    def pickle_recipe(self, value: Any) -> PickleRecipe:
+        """Say how to send `value` to a child process. A view must stay a view, or its fault may go away."""
+        return None
+
+    def prepare_sanitizer(
+        self, save_source: Callable[[str], str], device: int | None, *, keep_pool: bool
+    ) -> None:
+        """In the child, compile kernels with line info. `save_source` gives a kernel's source a file name."""
 
 
 class BorrowingLibrary(Library):

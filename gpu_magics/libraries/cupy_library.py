@@ -4,7 +4,7 @@ import gc
 import sys
 import weakref
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -24,8 +24,10 @@ from gpu_magics.libraries.base import (
     DeviceBuffer,
     Level,
     PeakMeter,
+    PickleRecipe,
     Pool,
 )
+from gpu_magics.libraries.layout import byte_range
 from gpu_magics.libraries.numpy_library import decodable, dtype_name, widened
 from gpu_magics.libraries.peaks import CounterMeter, Counters, SharedCounter
 
@@ -319,3 +321,44 @@ class CuPy(BorrowingLibrary):
             "column": columns[:entries].astype(np.int64),
             "value": matrix.data.get()[:entries],
         }
+
+    def pickle_recipe(self, value: Any) -> PickleRecipe:
+        if issubclass(kind := type(value), cupy.cuda.Stream):
+            return kind, (not value.ptr, value.is_non_blocking)
+        if issubclass(kind, cupy.cuda.Event):
+            return kind, ()
+        if not issubclass(kind, cupy.ndarray):
+            return None
+        address, layout = value.data.ptr, (value.shape, value.strides, value.dtype)
+        if isinstance(value.base, cupy.ndarray):
+            return _view, (value.base, address - value.base.data.ptr, *layout)
+        start, size = byte_range(DeviceBuffer(address, *layout, 0, value)) if value.size else (address, 0)
+        with value.device as device:
+            content = cupy.ndarray(size, "u1", value.data + (start - address)).get()
+        return _upload, (content, device.id, address - start, *layout)
+
+    def prepare_sanitizer(
+        self, save_source: Callable[[str], str], device: int | None, *, keep_pool: bool
+    ) -> None:
+        compile_module = cupy.cuda.compiler._compile_module_with_cache
+
+        # CuPy's own setting also turns on -G, which changes the code. This can go when it no longer does.
+        def with_line_info(source: str, options: tuple[str, ...] = (), *rest: Any, **named: Any) -> Any:
+            source = f'#line 1 "{save_source(source)}"\n{source}'
+            return compile_module(source, (*options, "-lineinfo"), *rest, **named)
+
+        cupy.cuda.compiler._compile_module_with_cache = with_line_info
+        if not keep_pool:
+            cupy.cuda.set_allocator(None)
+        if device:
+            cupy.cuda.runtime.setDevice(device)
+
+
+def _upload(content: NDArray[Any], device: int, *view: Any) -> Any:
+    with cupy.cuda.Device(device):
+        return _view(cupy.asarray(content, blocking=True), *view)
+
+
+def _view(base: Any, offset: int, shape: Any, strides: Any, dtype: Any) -> Any:
+    with base.device:
+        return cupy.ndarray(shape, dtype, base.data + offset, strides if base.size else None)

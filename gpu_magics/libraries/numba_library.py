@@ -1,14 +1,22 @@
 """Numba. It has no pool, but it delays frees and does them in batches. We count those bytes as cached."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from traceback import walk_tb
 from typing import Any
 
+from numba import cuda
 from numba.cuda.cudadrv import devicearray, driver
 from numpy.typing import NDArray
 
 from gpu_magics.cuda.driver.contexts import Context
-from gpu_magics.libraries.base import Allocation, ArrayFacts, BorrowingLibrary, DeviceBuffer, Pool
+from gpu_magics.libraries.base import (
+    Allocation,
+    ArrayFacts,
+    BorrowingLibrary,
+    DeviceBuffer,
+    PickleRecipe,
+    Pool,
+)
 from gpu_magics.libraries.numpy_library import dtype_name
 
 _NAME = "Numba"
@@ -87,3 +95,24 @@ class Numba(BorrowingLibrary):
     def host_copy(self, array: Any) -> NDArray[Any]:
         copy: NDArray[Any] = array.copy_to_host()
         return copy
+
+    def pickle_recipe(self, value: Any) -> PickleRecipe:
+        is_array = issubclass(type(value), devicearray.DeviceNDArray)
+        return (_to_device, (value.copy_to_host(),)) if is_array else None
+
+    def prepare_sanitizer(
+        self, save_source: Callable[[str], str], device: int | None, *, keep_pool: bool
+    ) -> None:
+        from numba.cuda.dispatcher import CUDADispatcher
+
+        initialise = CUDADispatcher.__init__
+
+        def with_line_info(self: Any, py_func: Any, targetoptions: Any, *rest: Any, **named: Any) -> None:
+            options = {**targetoptions, "lineinfo": not targetoptions.get("debug")}
+            initialise(self, py_func, options, *rest, **named)
+
+        CUDADispatcher.__init__ = with_line_info
+
+
+def _to_device(content: NDArray[Any]) -> Any:
+    return cuda.to_device(content)

@@ -14,7 +14,15 @@ from numpy.typing import NDArray
 from gpu_magics.cuda.driver.contexts import Context
 from gpu_magics.errors import BadType
 from gpu_magics.libraries import narrow_floats
-from gpu_magics.libraries.base import Allocation, ArrayFacts, DeviceBuffer, Library, PeakMeter, Pool
+from gpu_magics.libraries.base import (
+    Allocation,
+    ArrayFacts,
+    DeviceBuffer,
+    Library,
+    PeakMeter,
+    PickleRecipe,
+    Pool,
+)
 from gpu_magics.libraries.peaks import CounterMeter, Counters, SharedCounter
 
 _NAME = "PyTorch"
@@ -291,3 +299,21 @@ class PyTorch(Library):
         indices = [*entries.indices().numpy()[:, entry], *within]
         names = ("row", "column") if array.ndim == 2 else [f"axis_{axis}" for axis in range(array.ndim)]
         return {**dict(zip(names, indices, strict=True)), "value": values.reshape(-1)}
+
+    def pickle_recipe(self, value: Any) -> PickleRecipe:
+        if issubclass(kind := type(value), torch.cuda.Stream):
+            return kind, ()
+        if issubclass(kind, torch.TypedStorage):
+            return _typed_storage, (value._untyped_storage, value.dtype)
+        if issubclass(kind, torch.UntypedStorage):
+            as_bytes = torch.empty(0, dtype=torch.uint8, device=value.device).set_(value)
+            return _storage, (as_bytes.cpu().numpy(), value.device)
+        return None
+
+
+def _storage(content: NDArray[Any], device: Any) -> Any:
+    return torch.tensor(content, device=device).untyped_storage()
+
+
+def _typed_storage(untyped: Any, dtype: Any) -> Any:
+    return torch.TypedStorage(wrap_storage=untyped, dtype=dtype, _internal=True)

@@ -14,15 +14,15 @@ from tests.support.kernel import Kernel
 RECORDINGS = Path(__file__).with_name("recordings")
 SANITIZED = [fault for fault in GALLERY if fault.flags.startswith("--sanitize")]
 KEEP_FILES = """
-from gpu_magics.checks.sanitizer import run
-read_results = run.read_results
+from gpu_magics.checks.sanitizer import findings
+read_results = findings.read_results
 def keeping(folder, *rest):
     global kept
     log = (folder / "log").read_text()
     names = ["log", "events", "running", *(file.name for file in folder.glob("*.cu") if file.name in log)]
     kept = {name: (folder / name).read_text() for name in names}
     return read_results(folder, *rest)
-run.read_results = keeping
+findings.read_results = keeping
 """
 
 

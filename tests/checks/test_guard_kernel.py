@@ -1,7 +1,7 @@
 from cuda.bindings import nvrtc
 
 from gpu_magics import check
-from gpu_magics.checks.guard.guard_bytes import check_kernel
+from gpu_magics.libraries.cupy_guard import check_kernel
 
 
 def test_the_guards_kernel_compiles():

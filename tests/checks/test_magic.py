@@ -44,7 +44,7 @@ def test_explain(kernel, words, name):
 @pytest.mark.parametrize(
     ("source", "said"),
     [
-        ("%cudacheck --nan", "--nan does not go with"),
+        ("%cudacheck --nan", "--nan belongs to the cell magic"),
         ("%cudacheck --guard", "needs on or off"),
         ("%cudacheck --auto maybe", "invalid choice"),
         ("%cudacheck --library cudnn ran.append(1)", "unknown library"),
@@ -52,7 +52,7 @@ def test_explain(kernel, words, name):
         ("%cudacheck --explain cudaErrorIllegalAdress", "did you mean cudaErrorIllegalAddress"),
         ("%cudacheck 'fine'", "not str"),
         ("%%cudacheck --guard on\nran.append(1)", "write --guard alone"),
-        ("%%cudacheck --setup pass\nran.append(1)", "goes with --sanitize"),
+        ("%%cudacheck --setup pass\nran.append(1)", "--setup needs --sanitize"),
         ("%%cudacheck --sanitize --nan\nran.append(1)", "--nan does not go with --sanitize"),
         ("%%cudacheck --sanitize leakcheck\nran.append(1)", "invalid choice"),
     ],

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gpu_magics.checks.sanitizer.run import read_results
+from gpu_magics.checks.sanitizer.findings import read_results
 from tests.checks.record import RECORDINGS
 
 

@@ -22,4 +22,4 @@ from gpu_magics.checks.lines.failed_calls import Call, unhandled
     ],
 )
 def test_alarms(calls, alarms):
-    assert [call.name for call in unhandled([Call(*each, 0) for each in calls])] == alarms
+    assert [call.name for call in unhandled([Call(*each) for each in calls])] == alarms

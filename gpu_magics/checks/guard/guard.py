@@ -1,61 +1,76 @@
-"""Switching guard bytes on and off. CuPy is not imported until they are first wanted."""
+"""Switching guard bytes on and off, and describing overruns."""
 
-import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
 from gpu_magics.checks.status import pending
+from gpu_magics.checks.status.failures import Locate
 from gpu_magics.cuda.error import CudaError
-from gpu_magics.errors import BadType
+from gpu_magics.errors import require_bool
+from gpu_magics.host import notebook
+from gpu_magics.variables.search import Found
 
-WIDTH = 512  # bytes on each side; it keeps the alignment that CuPy's pool gives
+if TYPE_CHECKING:
+    from gpu_magics.libraries.cupy_guard import GuardAllocator, GuardedBlock
+
+WIDTH = 512  # bytes on each side, which keeps the pool's alignment
 LIMITS = (
     f"Guards see writes within {WIDTH} bytes of a CuPy allocation. They do not see reads, longer jumps, a "
     "view overrun into its own array, or other libraries' arrays: `--sanitize` sees more."
 )
-_standing = ExitStack()
-_on = False
+is_on = False
+_while_on = ExitStack()
+_allocator: GuardAllocator | None = None
 
 
 def set_guard(on: bool) -> None:
-    """Put guard bytes round every CuPy array that is allocated from now on, or stop doing so.
+    """Put guard bytes around every CuPy array that is allocated from now on, or stop doing so.
 
     `check_device()` and `checked()` then report writes into them. Without a GPU it does nothing.
     """
-    global _on
-    wanted = require_switch(on) and not pending.why_nothing_to_check()
-    _standing.close()
+    global is_on
+    wanted = require_bool(on) and not pending.why_nothing_to_check()
+    _while_on.close()
     if wanted:
-        _standing.enter_context(guarding())
-    _on = wanted
+        _while_on.enter_context(allocator())
+        _while_on.callback(notebook.current().closing.subscribe(lambda _: set_guard(False)))
+    is_on = wanted
 
 
-def is_on() -> bool:
-    return _on
+def allocator() -> GuardAllocator:
+    global _allocator
+    from gpu_magics.libraries.cupy_guard import GuardAllocator  # imports CuPy
+
+    _allocator = _allocator or GuardAllocator(WIDTH)
+    return _allocator
 
 
-def require_switch(on: object) -> bool:
-    if on not in (True, False):  # "off" would count as on
-        raise BadType(f"pass True or False, not {on!r}")
-    return bool(on)
-
-
-@contextmanager
-def guarding() -> Iterator[None]:
-    from gpu_magics.checks.guard.guard_bytes import GUARDS
-
-    GUARDS.install()
-    try:
-        yield
-    finally:
-        GUARDS.remove()
-
-
-def earlier_overrun() -> CudaError | None:
-    """Damage to any guard that exists. The devices must be idle."""
-    if (module := sys.modules.get("gpu_magics.checks.guard.guard_bytes")) is None:
+def find_overrun(
+    find_arrays: Callable[[], Sequence[Found]], locate: Locate, *origin: str
+) -> CudaError | None:
+    """Check every guard. The devices must be idle."""
+    if not (overruns := _allocator and _allocator.overruns()):
         return None
-    from gpu_magics.variables.search import find_arrays
+    arrays = find_arrays()
+    first, *others = (_describe(*overrun, arrays) for overrun in overruns[:4])
+    advice = "Next: check the kernel's `if (i < n)` and its dtype; `--sanitize` names the source line."
+    details = [*origin, *(f"Also, {other}." for other in others), advice]
+    return CudaError("Overrun", first, place=locate(), details=details)
 
-    error: CudaError | None = module.GUARDS.overrun(lambda: find_arrays().arrays)
-    return error
+
+def _describe(block: GuardedBlock, low: int, high: int, arrays: Sequence[Found]) -> str:
+    inside = [found for found in arrays if found.facts.allocations[0].address == block.address]
+    whole = max(inside, key=lambda found: getattr(found.array, "size", 0), default=None)
+    step = getattr(whole and whole.array, "itemsize", 1)
+    unit, first, last = "element" if step > 1 else "byte", low // step, high // step
+    span = f"{unit} {first:,}" if first == last else f"{unit}s {first:,} to {last:,}"
+    if high >= block.size + WIDTH - step or low < step - WIDTH:
+        span += " or beyond"
+    side = "before the start" if high < 0 else "past the end" if low >= 0 else "on both sides"
+    if whole is None:
+        return f"a write {side} of a temporary array of {block.size:,} bytes reached {span}"
+    size = f"{block.size // step:,} {whole.facts.dtype}"
+    return f"a write {side} of `{whole.name}` ({size}) reached {span}, from byte offset {low:,}"

@@ -1,4 +1,4 @@
-"""What a line-by-line check must know of the code that it follows. Bytecode needs no source file."""
+"""What a line-by-line check needs to know about the code. It reads bytecode, so it needs no source."""
 
 import dis
 from collections import defaultdict
@@ -14,8 +14,8 @@ class Outline(NamedTuple):
     """Offsets are those of `frame.f_lasti`."""
 
     global_names: frozenset[str]
-    words: dict[int, set[str]]  # by line: the variables and attributes that it mentions
-    finishing_lines: frozenset[int]  # those that store or discard a value, as a statement ends by doing
+    names: dict[int, set[str]]  # by line: the variables and attributes that it mentions
+    statement_ends: frozenset[int]  # lines that store or discard a value
     handler_starts: frozenset[int]  # offsets reached only by an exception
     with_exits: frozenset[int]  # offsets at which an exception would skip `__exit__`
     cleanup_lines: frozenset[int]  # `except` and `finally` blocks
@@ -24,13 +24,13 @@ class Outline(NamedTuple):
 @lru_cache(512)
 def outline(code: CodeType) -> Outline:
     steps = [(step, (step.positions and step.positions.lineno) or 0) for step in dis.get_instructions(code)]
-    words: defaultdict[int, set[str]] = defaultdict(set)
+    names: defaultdict[int, set[str]] = defaultdict(set)
     entries: dict[int, int] = {}
     with_exits, cleanup_lines = set(), set()
     in_handler = False
     for step, line in steps:
         if step.opname.startswith("LOAD_") and isinstance(step.argval, str) and step.opname != "LOAD_CONST":
-            words[line].add(step.argval)
+            names[line].add(step.argval)
         if line in entries:
             with_exits.add(step.offset)
         elif step.opname in _WITH_ENTRIES:
@@ -40,7 +40,7 @@ def outline(code: CodeType) -> Outline:
             cleanup_lines.add(line)
     return Outline(
         frozenset(step.argval for step, _ in steps if step.opname in _GLOBAL_USES),
-        dict(words),
+        dict(names),
         frozenset(line for step, line in steps if step.opname.startswith(("STORE_", "POP_TOP"))),
         frozenset(step.offset for step, _ in steps if step.opname == "PUSH_EXC_INFO"),
         frozenset(with_exits),

@@ -11,19 +11,19 @@ from collections.abc import Collection
 from contextlib import suppress
 from hashlib import sha256
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from traceback import walk_tb
 from types import ModuleType
 from typing import Any
 
+from gpu_magics import libraries
 from gpu_magics.checks.sanitizer import job as files
-from gpu_magics.checks.sanitizer.job import Job, Line
-from gpu_magics.cuda.driver.contexts import contexts_in_use
+from gpu_magics.checks.sanitizer.job import Job
 from gpu_magics.cuda.error import CudaError
 from gpu_magics.host import notebook
-from gpu_magics.scopes.lines import follow_lines
-from gpu_magics.sync import gate
+from gpu_magics.scopes.follow import follow_scopes
+from gpu_magics.scopes.scope import Line, Scope
+from gpu_magics.sync.wait import wait_for_gpu
 
 
 class _Cells(notebook.Notebook):
@@ -36,7 +36,7 @@ class _Cells(notebook.Notebook):
 
 
 class _Progress:
-    """Tells the notebook how far the code has come, and which line each part of the log belongs to."""
+    """Records which line wrote each part of the log. It uses files, because the process may crash."""
 
     def __init__(self, folder: Path) -> None:
         self._events = (folder / files.EVENTS).open("w", buffering=1, encoding="utf-8")
@@ -45,58 +45,41 @@ class _Progress:
         self._logged = 0
         self._line: Line | None = None
 
-    def tell(self, *event: object) -> None:
+    def record(self, *event: object) -> None:
         print(json.dumps(event), file=self._events)
 
     def end_line(self) -> None:
-        with suppress(CudaError):  # the log has the better account
-            gate.wait_for(contexts_in_use())
+        with suppress(CudaError):  # the log describes it better
+            wait_for_gpu()
         if (length := self._log.stat().st_size if self._log.exists() else 0) != self._logged:
             self._logged = length
-            self.tell("mark", length, self._line)
+            self.record("mark", length, self._line)
 
-    def move_to(self, file: str, line: int) -> None:
+    def on_move(self, line: Scope) -> None:
         self.end_line()
-        self._line = file, line
+        self._line = line.name
         self._running.seek(0)
         self._running.write(f"{json.dumps(self._line)}\n".encode())
 
 
-def _prepare_cupy(folder: Path, job: Job) -> None:
-    import cupy
-
-    compile_module = cupy.cuda.compiler._compile_module_with_cache
-
-    # CuPy's own switch also turns on -G, which changes the code under test.
-    def with_line_info(source: str, options: tuple[str, ...] = (), *rest: Any, **named: Any) -> Any:
+def _prepare_libraries(folder: Path, job: Job) -> None:
+    def save_source(source: str) -> str:
         file = f"kernel-{sha256(source.encode()).hexdigest()[:16]}.cu"
         files.kernel_source(folder, file).write_text(source, encoding="utf-8")
-        return compile_module(f'#line 1 "{file}"\n{source}', (*options, "-lineinfo"), *rest, **named)
+        return file
 
-    cupy.cuda.compiler._compile_module_with_cache = with_line_info
-    if not job.keeps_pools:
-        cupy.cuda.set_allocator(None)
-    if job.device:
-        cupy.cuda.runtime.setDevice(job.device)
-
-
-def _prepare_numba() -> None:
-    from numba.cuda.dispatcher import CUDADispatcher
-
-    initialise = CUDADispatcher.__init__
-
-    def with_line_info(self: Any, py_func: Any, targetoptions: Any, *rest: Any, **named: Any) -> None:
-        options = {**targetoptions, "lineinfo": not targetoptions.get("debug")}
-        initialise(self, py_func, options, *rest, **named)
-
-    CUDADispatcher.__init__ = with_line_info
+    for name in job.compilers:
+        with suppress(ImportError):  # such as Numba without its CUDA target
+            import_module(name)
+    for library in libraries.imported():
+        library.prepare_sanitizer(save_source, job.device, keep_pool=job.keeps_pools)
 
 
-def _unpack(folder: Path, namespace: dict[str, Any], progress: _Progress) -> None:
-    with (folder / files.VARIABLES).open("rb") as parcel:
-        unpickler = pickle.Unpickler(parcel)
-        while parcel.peek(1):
-            progress.tell("variable", name := unpickler.load())
+def _load_variables(folder: Path, namespace: dict[str, Any], progress: _Progress) -> None:
+    with (folder / files.VARIABLES).open("rb") as file:
+        unpickler = pickle.Unpickler(file)
+        while file.peek(1):
+            progress.record("variable", name := unpickler.load())
             namespace[name] = unpickler.load()
 
 
@@ -112,18 +95,14 @@ def _run(source: str, file: str, namespace: dict[str, Any]) -> object:
 
 def _work(folder: Path, job: Job, progress: _Progress) -> None:
     main = sys.modules["__main__"] = ModuleType("__main__")
-    if find_spec("cupy"):
-        _prepare_cupy(folder, job)
-    if job.numba:
-        with suppress(ImportError):  # Numba without its CUDA target
-            _prepare_numba()
-    _unpack(folder, vars(main), progress)
+    _prepare_libraries(folder, job)
+    _load_variables(folder, vars(main), progress)
     for name in job.submodules:
         import_module(name)
-    with follow_lines(progress.move_to):
-        progress.tell("setup")
+    with follow_scopes("line", progress.on_move):
+        progress.record("setup")
         _run(job.sources[files.SETUP_FILE], files.SETUP_FILE, vars(main))
-        progress.tell("code")
+        progress.record("code")
         value = _run(job.sources[job.file], job.file, vars(main))
     progress.end_line()
     if value is not None:
@@ -144,7 +123,7 @@ def serve(folder: Path) -> None:
         progress.end_line()
         lines = [(frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)]
         innermost = next((line for line in reversed(lines) if line[0] in job.sources), None)
-        progress.tell("raised", f"{type(error).__name__}: {error}", innermost)
+        progress.record("raised", f"{type(error).__name__}: {error}", innermost)
     else:
-        progress.tell("done")
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # after a fault, each array complains as it is freed
+        progress.record("done")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # after a fault, freeing each array prints an error

@@ -1,56 +1,75 @@
-"""What the notebook and the child tell each other, through the files of one folder."""
+"""The files through which the notebook and the child process communicate."""
 
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-Line = tuple[str, int]
+from gpu_magics.host import notebook
+from gpu_magics.host.notebook import Place
 
 JOB, VARIABLES, LOG, EVENTS, STDOUT, STDERR = "job", "variables", "log", "events", "stdout", "stderr"
-RUNNING = "running"  # its first line is the line of code that runs, so that it outlasts an abort
+RUNNING = "running"  # names the running line of code, and survives a crash
 SETUP_FILE = "<setup>"
+_MAX_SHOWN_BYTES = 100_000
 
 
 class Job(NamedTuple):
     file: str
-    sources: dict[str, str]  # by file name: the code's own, the set-up's, and its functions' cells
+    sources: dict[str, str]  # by file name: the code, the set-up, and the cells that define its functions
     submodules: list[str]
     import_path: list[str]
-    device: int | None  # the current one
-    numba: bool
+    device: int | None
+    compilers: list[str]  # modules to import and prepare first
     keeps_pools: bool
 
 
 @dataclass
 class Outcome:
-    stage: str = "start"  # what the child did last: then "variable", "setup", "code" and "done"
-    variable: str = ""  # the last that it began to unpack
+    stage: str = "start"  # the last that the child reached: then "variable", "setup", "code" and "done"
+    variable: str = ""  # the last that it began to load
     raised: str = ""
-    line: Line | None = None  # where it raised, or else the last that started
-    marks: list[tuple[int, Line | None]] = field(default_factory=list)  # the log's length after a line
+    place: Place | None = None  # where it raised, or else the last line that started
+    marks: list[tuple[int, Place | None]] = field(default_factory=list)  # the log's length after a line
 
     @classmethod
-    def read(cls, events: str, running: str) -> "Outcome":
-        """From the child's events, a JSON list to a line."""
-        outcome = cls(line=tuple(json.loads(running.partition("\n")[0])) if running else None)
-        for event in map(json.loads, events.split("\n")[:-1]):  # one that was cut short has no newline
+    def read(cls, folder: Path) -> "Outcome":
+        outcome = cls(place=_place(json.loads(read_all(folder / RUNNING).partition(b"\n")[0] or b"null")))
+        # Each event is a JSON list on a line. One that was cut short has no newline.
+        for event in map(json.loads, read_all(folder / EVENTS).split(b"\n")[:-1]):
             match event:
                 case ["mark", length, line]:
-                    outcome.marks.append((length, line and tuple(line)))
+                    outcome.marks.append((length, _place(line)))
                 case ["raised", text, line]:
-                    outcome.raised, outcome.line = text, line and tuple(line)
+                    outcome.raised, outcome.place = text, _place(line)
                 case ["variable", name]:
                     outcome.stage, outcome.variable = "variable", name
                 case [stage]:
                     outcome.stage = stage
         return outcome
 
-    def line_at(self, offset: int) -> Line | None:
-        """The line that was running when the log reached `offset`."""
-        return next((line for length, line in self.marks if offset < length), self.line)
+    def place_at(self, offset: int) -> Place | None:
+        """Return the line that was running when the log reached `offset`."""
+        return next((place for length, place in self.marks if offset < length), self.place)
+
+
+def _place(line: tuple[str, int] | None) -> Place | None:
+    return line and notebook.current().place(*line)
 
 
 def kernel_source(folder: Path, file: str) -> Path:
-    """Where the child keeps the source of a kernel that CuPy compiled."""
+    """Return the path at which the child saves a kernel's source."""
     return folder / Path(file).name
+
+
+def read_all(file: Path) -> bytes:
+    return file.read_bytes() if file.exists() else b""
+
+
+def read_start(file: Path) -> str:
+    if not file.exists():
+        return ""
+    with file.open("rb") as opened:
+        text = opened.read(_MAX_SHOWN_BYTES).decode(errors="replace")
+    left_out = file.stat().st_size - _MAX_SHOWN_BYTES
+    return f"{text}\n[and {left_out:,} more bytes]\n" if left_out > 0 else text

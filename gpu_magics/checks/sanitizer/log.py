@@ -9,7 +9,7 @@ _SITE = re.compile(
     r"(?:at|Device Frame:) ?(?!0x|\()(?P<function>.+?)(?:\+0x[0-9a-f]+)?(?: in (?P<file>.+):(?P<line>\d+))?$"
 )
 _THREAD = re.compile(r"by thread (\(\S+\)) in block (\(\S+\))")
-_RACER = re.compile(r"(Read|Write) Thread (\([\d,]+\))(?: \(block rank \d+\))? (at .+)")
+_RACE_ACCESS = re.compile(r"(Read|Write) Thread (\([\d,]+\))(?: \(block rank \d+\))? (at .+)")
 _HAZARD = re.compile(r"(?:Error|Warning): (?:\(.*?\) )?Potential (\w+) hazard .* in block (\([\d,]+\))")
 _FAILED_CALL = re.compile(r"Program hit \w+ \(error (\d+)\).* API call to _*(\w+?)(?:_v\d+|_ptsz|_ptds)*\.")
 _BOOKKEEPING = re.compile(r"COMPUTE-SANITIZER|\w+ SUMMARY|Target application returned")
@@ -48,7 +48,7 @@ def reports(log: bytes) -> Iterator[Report]:
 
 
 def _paragraphs(log: bytes) -> Iterator[tuple[int, list[str]]]:
-    """A paragraph's first line is not indented."""
+    """Yield the offset and lines of each paragraph, which starts at a line that is not indented."""
     start, offset, lines = 0, 0, list[str]()
     for raw in log.splitlines(keepends=True):
         text = raw.removeprefix(_PREFIX).decode(errors="replace").rstrip()
@@ -72,8 +72,8 @@ def _report(offset: int, title: str, body: list[str]) -> Report:
     for text in body:
         if text.startswith(("Saved host backtrace", "Host Frame")):
             break
-        if (racer := _RACER.match(text)) and (site := _site(racer[3])):
-            sites.append(site._replace(access=racer[1], thread=racer[2]))
+        if (access := _RACE_ACCESS.match(text)) and (site := _site(access[3])):
+            sites.append(site._replace(access=access[1], thread=access[2]))
             kernel = kernel or site.function
         elif (thread := _THREAD.match(text)) and sites:
             sites[0], block = sites[0]._replace(thread=thread[1]), thread[2]

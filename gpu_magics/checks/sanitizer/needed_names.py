@@ -26,7 +26,7 @@ def globals_assigned(code: CodeType) -> set[str]:
 
 
 def inputs(statements: list[ast.stmt], bound: frozenset[str] = frozenset()) -> list[str]:
-    """The names that may be read before they are assigned. A rerun cell's old results are not among them."""
+    """Return the names that may be read before they are assigned."""
     found: list[str] = []
 
     def read(node: ast.stmt | ast.expr) -> None:

@@ -1,4 +1,4 @@
-"""Finding compute-sanitizer, and how it is started."""
+"""Finding compute-sanitizer, and building its command line."""
 
 import os
 import shutil
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gpu_magics.cuda import presence
 
-MOST_REPORTS = 1000  # a kernel gives one for every thread at fault
+MAX_REPORTS = 1000  # there is one for every thread at fault
 TOOLS = {
     # Padding keeps an overrun from landing in the next allocation.
     "memcheck": ["--padding=512", "--report-api-errors=explicit"],
@@ -16,16 +16,10 @@ TOOLS = {
     "initcheck": [],
     "synccheck": [],
 }
-# CuPy's pool has no such switch; the child turns it off.
-POOLS_OFF = {
-    "PYTORCH_NO_CUDA_MEMORY_CACHING": "1",
-    "XLA_PYTHON_CLIENT_ALLOCATOR": "platform",
-    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
-}
 
 
 def executable() -> str | None:
-    """A toolkit's, which is likeliest to suit the driver, or else the one from NVIDIA's wheel."""
+    """Find compute-sanitizer. A toolkit's is more likely to suit the driver than the wheel's."""
     toolkit = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda"
     wheel = Path(sysconfig.get_path("platlib"), "nvidia", "cu13", "compute-sanitizer")
     folders = [*os.get_exec_path(), str(Path(toolkit, "bin")), str(wheel)]
@@ -39,13 +33,12 @@ def why_no_sanitizer() -> str | None:
 
 
 def command(tool: str, log: Path) -> list[str]:
-    """What goes before the program that it is to run."""
     return [
         str(executable()),
         f"--tool={tool}",
         *TOOLS[tool],
         f"--log-file={str(log).replace('%', '%%')}",
-        f"--print-limit={MOST_REPORTS}",
+        f"--print-limit={MAX_REPORTS}",
         "--show-backtrace=device",
         "--strip-paths=no",
         "--target-processes=application-only",  # not the compilers that the code starts

@@ -1,16 +1,16 @@
-"""What to tell someone whose CUDA context has just been lost."""
+"""The panel that is shown when a CUDA context has been lost."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gpu_magics.cuda.error import CudaError
+from gpu_magics.cuda.statuses import explain
 from gpu_magics.display.blocks import Block, Displayable, Headline, Note
 from gpu_magics.display.units import listing
 from gpu_magics.variables.search import find_arrays
 
 
 @dataclass(frozen=True, repr=False)
-class Aftermath(Displayable):
+class LostContext(Displayable):
     name: str
     lost: list[str]  # the variables that hold device arrays
     line_is_known: bool
@@ -34,8 +34,8 @@ class Aftermath(Displayable):
             )
 
 
-def aftermath(error: CudaError, *, line_is_known: bool) -> Aftermath:
+def lost_context(status: int, *, line_is_known: bool) -> LostContext:
     search = find_arrays(seconds=0.2)
     on_device = (found for found in search.arrays if found.facts.allocations[0].device is not None)
     holders = sorted({holder for found in on_device for holder in found.holders})
-    return Aftermath(error.name, [search.roots[holder] for holder in holders], line_is_known)
+    return LostContext(explain(status).name, [search.roots[holder] for holder in holders], line_is_known)

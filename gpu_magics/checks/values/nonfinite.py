@@ -2,18 +2,19 @@
 
 import re
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from gpu_magics.arrays.reading.dense import as_dense
 from gpu_magics.arrays.statistics import reductions
 from gpu_magics.checks.lines.bytecode import Outline
+from gpu_magics.checks.status.failures import Locate
 from gpu_magics.cuda.error import CudaError
 from gpu_magics.display.units import listing
 from gpu_magics.errors import Refusal
+from gpu_magics.libraries.conventions import ALLOCATES_UNINITIALISED
 from gpu_magics.variables.search import Found
 
-_UNINITIALISED = re.compile(r"(new_)?empty(_like|_strided|_permuted)?|(device|managed)_array(_like)?|ndarray")
 _CAUSES = {
     "NaN": "Usual causes: 0/0, inf - inf, 0 * inf, the log or root of a negative value, or NaN in an input.",
     "Infinity": "Usual causes: division by zero, log(0), or overflow, which float16 reaches at 65,504.",
@@ -27,23 +28,25 @@ class _Seen(NamedTuple):
 
 class NonFiniteWatch:
     def __init__(self, *, nan: bool, inf: bool) -> None:
-        self.kinds = [kind for kind, wanted in (("NaN", nan), ("Infinity", inf)) if wanted]
+        self._kinds = [kind for kind, wanted in (("NaN", nan), ("Infinity", inf)) if wanted]
+        self.sought = " or ".join(self._kinds).replace("Inf", "inf")
         self.scanned: set[str] = set()
-        self.skipped: set[str] = set()
-        self.held_before: set[str] = set()
+        self._skipped: set[str] = set()
+        self._held_before: set[str] = set()
         self._seen: dict[int, _Seen] = {}
         self._allocating = False
 
     def baseline(self, arrays: Sequence[Found]) -> None:
-        """What these hold now is not the fault of the code that we follow."""
+        """Record what new arrays hold now, which is not the fault of the checked code."""
         for found in arrays:
             if self._earlier(found) is None and any(self._count(found).values()):
-                self.held_before.add(found.name)
+                self._held_before.add(found.name)
 
-    def after_line(self, arrays: Sequence[Found], code: Outline | None, line: int) -> CudaError | None:
-        """`line` of `code` has just run."""
-        # Fresh memory holds any bits. A statement may span lines and calls, so this lasts until one finishes.
-        self._allocating |= code is not None and any(map(_UNINITIALISED.fullmatch, code.words.get(line, ())))
+    def after_line(
+        self, arrays: Sequence[Found], code: Outline, line: int, locate: Locate
+    ) -> CudaError | None:
+        # Uninitialised memory may hold NaN. A statement can span lines, so the flag lasts until one ends.
+        self._allocating |= any(map(ALLOCATES_UNINITIALISED.fullmatch, code.names.get(line, ())))
         before = [self._earlier(found) for found in arrays]
         known_blocks = {
             found.facts.allocations[0] for found, seen in zip(arrays, before, strict=True) if seen
@@ -51,14 +54,19 @@ class NonFiniteWatch:
         faults = []
         for found, earlier in zip(arrays, before, strict=True):
             counts = self._count(found)
-            # A new view says nothing new: the array that it looks into is watched.
-            if earlier or not (self._allocating or self._is_old_news(found, arrays, known_blocks)):
+            if earlier or not (self._allocating or self._is_view_of_bad_array(found, arrays, known_blocks)):
                 faults += [(found, kind, n) for kind, n in counts.items() if n > (earlier or {}).get(kind, 0)]
-        self._allocating &= code is not None and line not in code.finishing_lines
+        self._allocating &= line not in code.statement_ends
         self._seen = {key: seen for key, seen in self._seen.items() if seen.array() is not None}
-        return _error(faults) if faults else None
+        return _error(faults, locate) if faults else None
 
-    def _is_old_news(self, view: Found, arrays: Sequence[Found], known_blocks: set[Any]) -> bool:
+    def notes(self) -> Iterator[str]:
+        if self._held_before:
+            yield f"Already held {self.sought} beforehand: {listing(sorted(self._held_before), 4)}."
+        if self._skipped:
+            yield f"Not dense, so not checked: {listing(sorted(self._skipped), 4)}."
+
+    def _is_view_of_bad_array(self, view: Found, arrays: Sequence[Found], known_blocks: set[Any]) -> bool:
         block = view.facts.allocations[0]
         siblings = (found for found in arrays if found is not view and found.facts.allocations[0] == block)
         return block in known_blocks and any(any((self._earlier(each) or {}).values()) for each in siblings)
@@ -73,21 +81,21 @@ class NonFiniteWatch:
         try:
             summary = reductions.summarise(as_dense(found.array))
         except Refusal:  # sparse, or a table
-            self.skipped.add(found.name)
+            self._skipped.add(found.name)
             return {}
-        counts = {kind: int(summary.nan if kind == "NaN" else summary.inf) for kind in self.kinds}
+        counts = {kind: int(summary.nan if kind == "NaN" else summary.inf) for kind in self._kinds}
         self._seen[id(found.array)] = _Seen(weakref.ref(found.array), counts)
         self.scanned.add(found.name)
         return counts
 
 
-def _error(faults: list[tuple[Found, str, int]]) -> CudaError:
+def _error(faults: list[tuple[Found, str, int]], locate: Locate) -> CudaError:
     found, kind, count = faults[0]
     dense = as_dense(found.array)
     first = reductions.first_bad(dense, nan=kind == "NaN", inf=kind != "NaN")
     where = f", the first at [{', '.join(map(str, first))}]" if first else ""
     noun = "NaN" if kind == "NaN" else "infinite"
     others = list(dict.fromkeys(other.name for other, _, _ in faults if other is not found))
-    also = [f"The same line also spoiled {listing(others, 4)}."] if others else []
+    also = [f"The line also put such values into {listing(others, 4)}."] if others else []
     description = f"`{found.name}` now has {count:,} {noun} of {dense.size:,} values{where}"
-    return CudaError(kind, description, details=[*also, _CAUSES[kind]])
+    return CudaError(kind, description, place=locate(), details=[*also, _CAUSES[kind]])

@@ -1,10 +1,6 @@
 """Sees every graph capture begin and end, on any stream and from any library."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from gpu_magics.cuda.cupti.callbacks import ApiCall, Callbacks
-from gpu_magics.cuda.cupti.trace import Trace
 
 
 def capture_callbacks(streams: set[int]) -> Callbacks:
@@ -20,10 +16,3 @@ def capture_callbacks(streams: set[int]) -> Callbacks:
             streams.discard(call.parameters[0])
 
     return {r"cu(da)?StreamBeginCapture(ToGraph)?": on_begin, r"cu(da)?StreamEndCapture": on_end}
-
-
-@contextmanager
-def open_captures(trace: Trace) -> Iterator[set[int]]:
-    streams: set[int] = set()
-    with Trace(callbacks=capture_callbacks(streams)):
-        yield streams

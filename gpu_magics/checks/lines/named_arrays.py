@@ -5,21 +5,22 @@ from typing import Any
 
 from gpu_magics.checks.lines.bytecode import outline
 from gpu_magics.host import notebook
+from gpu_magics.variables.in_scope import variables_in_scope
 from gpu_magics.variables.search import Found, find_arrays
 
 
 class NamedArrays:
-    """`outermost` is the frame that opened the check. With `host`, NumPy's arrays are the ones sought."""
+    """`outermost` is the frame that opened the check. With `host`, NumPy's arrays count too."""
 
     def __init__(self, outermost: FrameType | None, *, host: bool = False) -> None:
         self.complete = True
         self.holders: dict[str, set[str]] = {}  # by an array's name: the variables that lead to it
         self._outermost = outermost
         self._host = host
-        self._globals: dict[str, dict[str, Any]] = {}
+        self._globals: dict[str, dict[str, Any]] = {}  # by name: the namespace that it is in
 
-    def learn(self, frame: FrameType | None) -> list[Found]:
-        """Take in the globals that `frame` mentions, and return the arrays under those that are new."""
+    def add_globals(self, frame: FrameType | None) -> list[Found]:
+        """Start to watch the globals that `frame` mentions, and return the arrays in the new ones."""
         if frame is None:
             return []
         new = dict.fromkeys(
@@ -29,20 +30,12 @@ class NamedArrays:
         return self._search(_values(new)) if new else []
 
     def find(self, frame: FrameType | None) -> list[Found]:
-        variables: dict[str, object] = {}
-        for scope in [*self._locals(frame), _values(self._globals)]:
-            for name, value in scope.items():
-                shadowed = variables.get(name, value) is not value
-                variables[f"{name} (outer)" if shadowed else name] = value
-        return self._search(variables)
-
-    def _locals(self, frame: FrameType | None) -> list[dict[str, Any]]:
-        scopes = []
-        while frame is not None:
-            if frame.f_locals is not frame.f_globals:
-                scopes.append(dict(frame.f_locals))
-            frame = None if frame is self._outermost else notebook.current().user_frame(frame.f_back)
-        return scopes
+        frames = []
+        for each in notebook.current().user_frames(frame):
+            frames.append(each)
+            if each is self._outermost:
+                break
+        return self._search(variables_in_scope(frames, _values(self._globals), keep_shadowed=True))
 
     def _search(self, variables: dict[str, object]) -> list[Found]:
         search = find_arrays(variables)
@@ -53,5 +46,5 @@ class NamedArrays:
         ]
 
 
-def _values(homes: dict[str, dict[str, Any]]) -> dict[str, object]:
-    return {name: home[name] for name, home in homes.items() if name in home}
+def _values(namespaces: dict[str, dict[str, Any]]) -> dict[str, object]:
+    return {name: space[name] for name, space in namespaces.items() if name in space}

@@ -1,5 +1,5 @@
-// A block for each allocation looks at the guard bytes on either side of it, and mends those that changed.
-// An allocation's row is (address, size, fill). Its result is the lowest and highest offset that changed.
+// Each block checks the guard bytes on both sides of one array, and restores those that changed.
+// An array's row is (address, size, fill). Its result is the lowest and highest offset that changed.
 extern "C" __global__ void gpu_magics_check_guards(const long long* rows, long long* results, long long width) {
     const long long* row = rows + 3 * blockIdx.x;
     long long* result = results + 2 * blockIdx.x;

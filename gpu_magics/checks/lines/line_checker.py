@@ -1,0 +1,225 @@
+"""The checks that run between two lines, and their report."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
+from time import perf_counter
+from types import FrameType
+
+from gpu_magics.checks.check_report import CheckReport
+from gpu_magics.checks.guard import guard
+from gpu_magics.checks.guard.guard_watch import GuardWatch
+from gpu_magics.checks.lines.bytecode import Outline
+from gpu_magics.checks.lines.failed_calls import CallWatch
+from gpu_magics.checks.lines.named_arrays import NamedArrays
+from gpu_magics.checks.status import pending
+from gpu_magics.checks.status.check import device_report, named_devices
+from gpu_magics.checks.status.failures import failure, library_of
+from gpu_magics.cuda.cupti.captures import capture_callbacks
+from gpu_magics.cuda.cupti.trace import Trace, own_work
+from gpu_magics.cuda.driver.contexts import Context, contexts_in_use
+from gpu_magics.cuda.driver.waits import block_until_idle
+from gpu_magics.cuda.error import CudaError, error_for
+from gpu_magics.display.blocks import Tone
+from gpu_magics.display.units import counted, listing
+from gpu_magics.errors import Unavailable
+from gpu_magics.host import notebook
+from gpu_magics.scopes.scope import Scope
+from gpu_magics.sync.wait import wait_for_gpu
+
+_MAX_ERRORS = 20
+# A line is "fast" after several short waits. Between two fast lines we only wait, and read the trace at
+# intervals, so that a tight loop stays fast.
+_SHORT_WAITS_UNTIL_FAST = 10
+_SHORT_SECONDS, _INTERVAL_SECONDS = 0.002, 0.02
+
+
+class LineChecker:
+    def __init__(
+        self, outermost: FrameType | None, *, nan: bool, inf: bool, guarded: bool, raises: bool
+    ) -> None:
+        self.errors: list[CudaError] = []
+        self._raises, self._stopped = raises, False
+        self._no_gpu = pending.why_nothing_to_check()
+        self._notes: list[str] = []
+        self._line: Scope | None = None
+        self._code: Outline | None = None
+        self._contexts: list[Context] = []
+        self._captures: set[int] = set()
+        self._lines_in_captures: set[object] = set()
+        self._short_waits: Counter[Scope] = Counter()
+        self._fast: set[Scope | None] = set()
+        self._full_check_due = 0.0
+        self._arrays = NamedArrays(outermost, host=bool(self._no_gpu))
+        self._calls: CallWatch | None = None
+        self._guards = GuardWatch() if (guarded or guard.is_on) and not self._no_gpu else None
+        self._values = None
+        if nan or inf:
+            from gpu_magics.checks.values.nonfinite import NonFiniteWatch  # slow to import
+
+            self._values = NonFiniteWatch(nan=nan, inf=inf)
+
+    def start(self, stack: ExitStack, frame: FrameType | None) -> bool:
+        """Start the checks, which `stack` ends. Return False if the context is already lost."""
+        outcome = "did not run" if self._raises else "ran unchecked"
+        with own_work():
+            origin = f"It was already pending, so it is not from this code, which {outcome}."
+            earlier = device_report(origin=origin).error
+        if earlier and earlier.fatal:
+            if self._raises:
+                raise earlier
+            self._add(earlier)
+            return False
+        if earlier:
+            self._notes.append(
+                f"From before this code, and now cleared: {earlier._title()}: {earlier.description}."
+            )
+        if self._guards:
+            stack.enter_context(self._guards.allocator)
+        if not self._no_gpu:
+            try:
+                trace = Trace(callbacks=capture_callbacks(self._captures), all_calls=True)
+                self._calls = CallWatch(stack.enter_context(trace))
+            except Unavailable as reason:
+                self._notes.append(
+                    f"Failed calls inside a library with a static runtime were not seen. {reason}"
+                )
+        self.end_line(frame, None)
+        return True
+
+    def begin_line(self, line: Scope, code: Outline) -> None:
+        self._line, self._code = line, code
+        if self._calls:
+            self._calls.log.on_move(line)
+
+    def line_raised(self) -> None:
+        if self._calls:
+            self._calls.line_raised()
+
+    def end_line(self, frame: FrameType | None, next_line: Scope | None) -> None:
+        """Add the faults of the line that has just run to `errors`."""
+        if self._stopped:
+            return
+        try:
+            began, fast = perf_counter(), self._fast
+            if (
+                began < self._full_check_due
+                and self._line in fast
+                and next_line in fast
+                and not self._captures
+            ):
+                wait_for_gpu(self._contexts, wait=block_until_idle, check_capture=False)
+                if perf_counter() - began > _SHORT_SECONDS:
+                    fast.discard(self._line)
+                return
+            with own_work():
+                if self._no_gpu or self._check_gpu():
+                    self._check_arrays(frame)
+        except CudaError as fault:
+            self._add(self._fault_error(fault))
+
+    def _add(self, error: CudaError | None) -> None:
+        if error is None:
+            return
+        self._stopped |= error.fatal or self._raises
+        is_new = all((error.name, error.place) != (known.name, known.place) for known in self.errors)
+        if is_new and (len(self.errors) < _MAX_ERRORS or error.fatal):
+            self.errors.append(error)
+
+    def _fault_error(self, fault: CudaError) -> CudaError:
+        """Build the error for a failed wait, under the runtime's name for it, as the libraries do."""
+        kernels = self._calls.unfinished_kernels() if self._calls and fault.fatal else []
+        origin = (
+            f"The kernel is one of those that the line ran: {listing(kernels, 6)}." if kernels[1:] else ""
+        )
+        kernel = kernels[0] if len(kernels) == 1 else None
+        return error_for(fault.code or 0, "runtime", kernel=kernel, place=_place(self._line), origin=origin)
+
+    def _check_gpu(self) -> bool:
+        """Wait, and look for failed calls. Return False during a graph capture."""
+        began, self._full_check_due = perf_counter(), 0.0
+        line, self._contexts = self._line, contexts_in_use()
+        if self._captures or not wait_for_gpu(self._contexts):
+            self._lines_in_captures.update([line.name] if line else [])
+            return False
+        is_short = perf_counter() - began < _SHORT_SECONDS
+        if line:
+            self._check_calls()
+        if line and is_short and self._contexts and not (self._guards or self._values):
+            self._short_waits[line] += 1
+            if self._short_waits[line] >= _SHORT_WAITS_UNTIL_FAST:
+                self._fast.add(line)
+        # Only a full check marks its wait as ours, which a profile that shares the trace needs.
+        if self._calls and not self._calls.trace.shared:
+            self._full_check_due = perf_counter() + _INTERVAL_SECONDS
+        return True
+
+    def _check_calls(self) -> None:
+        if self._calls is None:
+            if self._contexts and (code := pending.take_last_status(search=False)):
+                self._add(failure(code, "runtime", _place(self._line)))
+            return
+        origin = "Nothing raised this failure. It is recoverable: the context still works."
+        for line, call in self._calls.take_failures():
+            self._add(
+                failure(call.result, library_of(call.name), _place(line), call=call.name, origin=origin)
+            )
+            pending.take_last_status()  # or the next library to ask would report it as its own
+
+    def _check_arrays(self, frame: FrameType | None) -> None:
+        if not (self._guards or self._values):
+            return
+        locate, number = partial(_place, self._line), self._line.name[1] if self._line else 0
+        arrays, bad_values = self._arrays.find(frame), None
+        if self._values and self._code:
+            bad_values = self._values.after_line(arrays, self._code, number, locate)
+        arrays += self._arrays.add_globals(frame)
+        if self._values:
+            self._values.baseline(arrays)
+        if self._guards:
+            self._add(guard.find_overrun(lambda: arrays, locate))
+            used = self._code.names.get(number, ()) if self._code else ()
+            self._guards.note_unguarded(arrays, self._arrays.holders, used)
+        self._add(bad_values)
+
+    def report(self, raised: BaseException | None) -> CheckReport:
+        return CheckReport(*self._headline(raised), self.errors, [*self._notes, *self._limits()])
+
+    def _headline(self, raised: BaseException | None) -> tuple[str, str, Tone]:
+        if raised is not None and not self.errors:
+            return (
+                f"Stopped by {type(raised).__name__}.",
+                "No fault was found in the lines before it.",
+                "plain",
+            )
+        values = self._values
+        if self._no_gpu and values:
+            scanned = counted(len(values.scanned), "NumPy array")
+            return f"No new {values.sought} in {scanned} on the host.", self._no_gpu, "plain"
+        if not self._contexts:
+            return "Nothing to check.", self._no_gpu or "The code did not use a GPU.", "plain"
+        unguarded = self._guards.unguarded() if self._guards else []
+        clean = "No CUDA error, no overrun" if self._guards and not unguarded else "No CUDA error"
+        clean += f", no new {values.sought} in {counted(len(values.scanned), 'array')}." if values else "."
+        if not unguarded:
+            return clean, f"Waited for {named_devices(self._contexts)} after each line.", "good"
+        has, it = ("has", "it") if len(unguarded) == 1 else ("have", "them")
+        summary = f"{listing(unguarded, 4)} {has} no guard, so an overrun of {it} would not show."
+        advice = "Only CuPy arrays made in the cell, or after `%cudacheck --guard on`, have one."
+        return summary, f"{clean} {advice}", "warning"
+
+    def _limits(self) -> Iterator[str]:
+        if self._calls and self._calls.incomplete:
+            yield "One line made more calls than a trace holds, so some failed calls may be missing."
+        if self._lines_in_captures:
+            lines = counted(len(self._lines_in_captures), "line")
+            yield f"{lines} ended during a graph capture, with no wait."
+        if not self._arrays.complete:
+            yield "The search for arrays reached its time limit, so some were not checked."
+        for watch in self._values, self._guards:
+            yield from watch.notes() if watch else ()
+
+
+def _place(line: Scope | None) -> notebook.Place | None:
+    return notebook.current().place(*line.name) if line else None

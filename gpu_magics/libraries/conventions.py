@@ -1,0 +1,21 @@
+"""What we need to know about the libraries before they are imported."""
+
+import re
+import sys
+from importlib.util import find_spec
+
+ALLOCATES_UNINITIALISED = re.compile(
+    r"(new_)?empty(_like|_strided|_permuted)?|(device|managed)_array(_like)?|ndarray"
+)
+STARTS_CAPTURE = {"begin_capture", "capture_begin", "CUDAGraph", "make_graphed_callables"}
+POOLS_OFF = {  # CuPy has no such environment variable
+    "PYTORCH_NO_CUDA_MEMORY_CACHING": "1",
+    "XLA_PYTHON_CLIENT_ALLOCATOR": "platform",
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+}
+
+
+def kernel_compilers(source: str) -> list[str]:
+    """Return the modules that need `Library.prepare_sanitizer` before `source` runs."""
+    wanted = {"cupy": find_spec("cupy"), "numba.cuda": "numba.cuda" in sys.modules or "numba" in source}
+    return [name for name in wanted if wanted[name]]
