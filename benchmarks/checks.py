@@ -5,9 +5,9 @@ import timeit
 
 from benchmarks.harness import Row, median_seconds, needs_gpu, new_shell, run_cell
 from gpu_magics.display.units import duration
-from tests.checks import gallery as faults
+from tests.checks import planted_faults as faults
 from tests.checks import healthy
-from tests.checks.planted import build_library, side_by_side
+from tests.checks.faulty_kernels import build_library, in_parallel
 
 TRAINING = """
 import torch
@@ -30,7 +30,7 @@ cupy.cuda.Device().synchronize()
 
 
 @needs_gpu
-def gallery():
+def findings():
     healthy_runs = healthy.in_every_mode()  # they are slow, and can run meanwhile
     yield from planted_faults()
     yield from healthy_work(healthy_runs)
@@ -40,8 +40,8 @@ def planted_faults():
     with tempfile.TemporaryDirectory() as folder:
         library = build_library(folder)
         ours = faults.under_cudacheck(library)
-        plain = side_by_side(lambda fault: faults.in_plain_python(fault, library), faults.GALLERY)
-        for fault, raised in zip(faults.GALLERY, plain, strict=True):
+        plain = in_parallel(lambda fault: faults.in_plain_python(fault, library), faults.FAULTS)
+        for fault, raised in zip(faults.FAULTS, plain, strict=True):
             flags = fault.flags.partition(" --setup")[0]
             error, theirs = ours[fault].result()[fault].error, raised.result()
             yield Row(
@@ -106,4 +106,4 @@ def debug_check_off():
     yield Row("`debug_check` while off", f"{ours * 1e6:.3f} µs", peer, "0.2 µs", ours <= 0.2e-6)
 
 
-BENCHMARKS = [gallery, overhead, debug_check_off]
+BENCHMARKS = [findings, overhead, debug_check_off]

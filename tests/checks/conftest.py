@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from tests.checks.planted import build_library
+from tests.checks.faulty_kernels import build_library
 
 
 @pytest.fixture(scope="session")

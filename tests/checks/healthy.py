@@ -2,7 +2,7 @@
 
 from textwrap import dedent
 
-from tests.checks.planted import side_by_side
+from tests.checks.faulty_kernels import in_parallel
 from tests.support.kernel import Kernel
 
 MODES = ["", "--nan --inf --guard", "--sanitize"]
@@ -72,7 +72,7 @@ IMPORTS = {"cp.": "cupy as cp, numpy as np", "torch.": "torch", "jax.": "jax, ja
 
 def in_every_mode():
     """For each library, a future of {(title, mode): reply}. The mode None is without the magic."""
-    return dict(zip(IMPORTS, side_by_side(_run, IMPORTS), strict=True))
+    return dict(zip(IMPORTS, in_parallel(_run, IMPORTS), strict=True))
 
 
 def library_of(title):

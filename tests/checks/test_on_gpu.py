@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.checks.planted import CPP, CUPY, build_library
+from tests.checks.faulty_kernels import CPP, CUPY, build_library
 from tests.support.kernel import Kernel
 
 pytestmark = pytest.mark.gpu

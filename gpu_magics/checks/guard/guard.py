@@ -1,14 +1,15 @@
-"""Switching guard bytes on and off, and describing overruns."""
+"""Switching guard bytes on and off, and checking them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from gpu_magics.checks.status import pending
 from gpu_magics.checks.status.failures import Locate
 from gpu_magics.cuda.error import CudaError
+from gpu_magics.display.units import counted
 from gpu_magics.errors import require_bool
 from gpu_magics.host import notebook
 from gpu_magics.variables.search import Found
@@ -18,8 +19,8 @@ if TYPE_CHECKING:
 
 WIDTH = 512  # bytes on each side, which keeps the pool's alignment
 LIMITS = (
-    f"Guards see writes within {WIDTH} bytes of a CuPy allocation. They do not see reads, longer jumps, a "
-    "view overrun into its own array, or other libraries' arrays: `--sanitize` sees more."
+    f"Guards see writes within {WIDTH} bytes of a CuPy allocation. They do not see reads, longer jumps, "
+    "writes past a view that stay inside its array, or other libraries' arrays: `--sanitize` sees more."
 )
 is_on = False
 _while_on = ExitStack()
@@ -46,6 +47,32 @@ def allocator() -> GuardAllocator:
 
     _allocator = _allocator or GuardAllocator(WIDTH)
     return _allocator
+
+
+class GuardWatch:
+    """Notes what the guards could not see during a checked block."""
+
+    def __init__(self) -> None:
+        self.allocator = allocator()
+        self._freed_before = self.allocator.freed_unchecked
+        self._latest: list[str] = []  # the arrays that had no guard after the last line
+        self._used: dict[str, None] = {}  # those that a line used while they had none
+
+    def note_unguarded(
+        self, arrays: Sequence[Found], holders: Mapping[str, set[str]], used: Collection[str]
+    ) -> None:
+        # An array that is replaced before any line uses it was never at risk.
+        self._used |= {name: None for name in self._latest if holders[name].intersection(used)}
+        live = self.allocator.live
+        self._latest = [each.name for each in arrays if each.facts.allocations[0].address not in live]
+
+    def unguarded(self) -> list[str]:
+        return list(self._used | dict.fromkeys(self._latest))
+
+    def notes(self) -> Iterator[str]:
+        if freed := self.allocator.freed_unchecked - self._freed_before:
+            yield f"{counted(freed, 'temporary', 'temporaries')} went unchecked, to save memory."
+        yield LIMITS
 
 
 def find_overrun(

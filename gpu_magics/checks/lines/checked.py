@@ -106,17 +106,11 @@ def _ending_at(error: CudaError, traceback: TracebackType | None) -> TracebackTy
     while traceback is not None:
         entries.append(traceback)
         traceback = traceback.tb_next
-    while entries and not _has_line(entries[-1].tb_frame.f_code, error):
-        entries.pop()
-    if not entries or error.line is None:
-        return error.__traceback__
-    frame = entries.pop().tb_frame
-    offset = next(start for start, _, line in frame.f_code.co_lines() if line == error.line)
-    traceback = TracebackType(None, frame, offset, error.line)
     for entry in reversed(entries):
-        traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
-    return traceback
-
-
-def _has_line(code: CodeType, error: CudaError) -> bool:
-    return code.co_filename == error.file and any(line == error.line for _, _, line in code.co_lines())
+        code = entry.tb_frame.f_code
+        if traceback:
+            traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+        elif error.line and code.co_filename == error.file:
+            offsets = [start for start, _, line in code.co_lines() if line == error.line]
+            traceback = TracebackType(None, entry.tb_frame, offsets[0], error.line) if offsets else None
+    return traceback or error.__traceback__

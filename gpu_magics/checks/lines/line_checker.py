@@ -9,7 +9,6 @@ from types import FrameType
 
 from gpu_magics.checks.check_report import CheckReport
 from gpu_magics.checks.guard import guard
-from gpu_magics.checks.guard.guard_watch import GuardWatch
 from gpu_magics.checks.lines.bytecode import Outline
 from gpu_magics.checks.lines.failed_calls import CallWatch
 from gpu_magics.checks.lines.named_arrays import NamedArrays
@@ -53,7 +52,7 @@ class LineChecker:
         self._full_check_due = 0.0
         self._arrays = NamedArrays(outermost, host=bool(self._no_gpu))
         self._calls: CallWatch | None = None
-        self._guards = GuardWatch() if (guarded or guard.is_on) and not self._no_gpu else None
+        self._guards = guard.GuardWatch() if (guarded or guard.is_on) and not self._no_gpu else None
         self._values = None
         if nan or inf:
             from gpu_magics.checks.values.nonfinite import NonFiniteWatch  # slow to import

@@ -1,4 +1,4 @@
-"""`python -m tests.checks.record [FOLDER]`, on a GPU: keeps compute-sanitizer's logs of the gallery."""
+"""`python -m tests.checks.sanitizer.record [FOLDER]`, on a GPU: keeps compute-sanitizer's logs."""
 
 import json
 import re
@@ -6,13 +6,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.checks.gallery import GALLERY
-from tests.checks.planted import build_library, side_by_side
+from tests.checks.planted_faults import FAULTS
+from tests.checks.faulty_kernels import build_library, in_parallel
 from tests.support.child import ROOT
 from tests.support.kernel import Kernel
 
 RECORDINGS = Path(__file__).with_name("recordings")
-SANITIZED = [fault for fault in GALLERY if fault.flags.startswith("--sanitize")]
+SANITIZED = [fault for fault in FAULTS if fault.flags.startswith("--sanitize")]
 KEEP_FILES = """
 from gpu_magics.checks.sanitizer import findings
 read_results = findings.read_results
@@ -46,5 +46,5 @@ if __name__ == "__main__":
     target.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         built = build_library(scratch)
-        for finished in side_by_side(lambda fault: record(fault, built, target), SANITIZED):
+        for finished in in_parallel(lambda fault: record(fault, built, target), SANITIZED):
             finished.result()

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from gpu_magics.checks.sanitizer.findings import read_results
-from tests.checks.record import RECORDINGS
+from tests.checks.sanitizer.record import RECORDINGS
 
 
 def report_of(folder, recording, edit=lambda files: None, status=0):

@@ -55,10 +55,10 @@ t = torch.zeros(100, device="cuda")
 """
 
 # numba-cuda still asks for a name that NumPy 2.5 has dropped.
-MEND_NUMPY = "np.row_stack = np.vstack"
+FIX_NUMPY = "np.row_stack = np.vstack"
 NUMBA = f"""
 import warnings, numpy as np
-{MEND_NUMPY}
+{FIX_NUMPY}
 from numba import cuda
 warnings.simplefilter("ignore")
 @cuda.jit
@@ -85,7 +85,7 @@ def build_library(folder, runtime="static"):
     return str(path)
 
 
-def side_by_side(work, items):
+def in_parallel(work, items):
     """A future for each item. Most of a process's time is its start, and each holds a context's memory."""
     pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 8))
     futures = [pool.submit(work, item) for item in items]

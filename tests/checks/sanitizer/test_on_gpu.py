@@ -1,8 +1,8 @@
-"""What the gallery does not show of --sanitize: how device arrays arrive."""
+"""What the planted faults do not show of --sanitize: how device arrays arrive."""
 
 import pytest
 
-from tests.checks.planted import CUPY
+from tests.checks.faulty_kernels import CUPY
 
 pytestmark = pytest.mark.gpu
 

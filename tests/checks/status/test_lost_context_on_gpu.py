@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.checks.planted import CUPY, TORCH, side_by_side
+from tests.checks.faulty_kernels import CUPY, TORCH, in_parallel
 from tests.support.kernel import Kernel
 
 pytestmark = pytest.mark.gpu
@@ -110,7 +110,7 @@ def tell(story):
 
 @pytest.fixture(scope="module")
 def endings():
-    return dict(zip(STORIES, side_by_side(tell, STORIES), strict=True))
+    return dict(zip(STORIES, in_parallel(tell, STORIES), strict=True))
 
 
 @pytest.mark.parametrize("story", STORIES, ids=lambda story: story.__name__)

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from tests.checks.gallery import GALLERY, under_cudacheck
+from tests.checks.planted_faults import FAULTS, under_cudacheck
 
 pytestmark = pytest.mark.gpu
 
@@ -12,7 +12,7 @@ def findings(faulty_library):
     return under_cudacheck(faulty_library)
 
 
-@pytest.mark.parametrize("fault", GALLERY, ids=lambda fault: fault.title)
+@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.title)
 def test_a_planted_fault_is_found_at_its_line(findings, fault):
     reply, error, afterwards = findings[fault].result()[fault]
     shown = "\n".join([reply.traceback, reply.text, reply.stderr])

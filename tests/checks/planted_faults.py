@@ -3,7 +3,7 @@
 from textwrap import dedent
 from typing import NamedTuple
 
-from tests.checks.planted import CPP, CUPY, MEND_NUMPY, NUMBA, TORCH, TRITON, side_by_side
+from tests.checks.faulty_kernels import CPP, CUPY, FIX_NUMPY, NUMBA, TORCH, TRITON, in_parallel
 from tests.support.kernel import Kernel, Reply
 
 
@@ -28,7 +28,7 @@ class Fault(NamedTuple):
 
 
 # fmt: off
-GALLERY = [
+FAULTS = [
     Fault("PyTorch: embedding index out of range", TORCH, "",
           "a = scores * 2 ;; rows = table(ids)  # fault ;; b = scores + 1 ;; total = rows.sum().item()",
           "cudaErrorAssert", "(?i)index|gather", fatal=True),
@@ -48,7 +48,7 @@ GALLERY = [
     Fault("Numba: illegal address", NUMBA, "",
           "mark[1, 32](d, 2**42)  # fault ;; n = 1 ;; host = d.copy_to_host()",
           "cudaErrorIllegalAddress", "mark", fatal=True),
-    Fault("Numba: overrun", NUMBA, f'--sanitize --setup "{MEND_NUMPY}"',
+    Fault("Numba: overrun", NUMBA, f'--sanitize --setup "{FIX_NUMPY}"',
           "n = 1 ;; mark[1, 128](d, 0)  # fault ;; host = d.copy_to_host()",
           "Invalid __global__ write", "mark", r"data\[offset \+ cuda"),
     Fault("CuPy: illegal address", CUPY, "",
@@ -109,8 +109,8 @@ class Finding(NamedTuple):
 
 def in_kernels():
     """The faults, in as few kernels as can be: each ends with one that loses its context."""
-    kernels = [[fault] for fault in GALLERY if fault.fatal]
-    for fault in GALLERY:
+    kernels = [[fault] for fault in FAULTS if fault.fatal]
+    for fault in FAULTS:
         if not fault.fatal:
             min((faults for faults in kernels if faults[0].setup == fault.setup), key=len).insert(0, fault)
     return kernels
@@ -125,7 +125,7 @@ def under_cudacheck(library):
             return {fault: _finding(kernel, fault) for fault in faults}
 
     kernels = in_kernels()
-    futures = side_by_side(run, kernels)
+    futures = in_parallel(run, kernels)
     return {fault: future for faults, future in zip(kernels, futures, strict=True) for fault in faults}
 
 
