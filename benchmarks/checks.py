@@ -5,8 +5,8 @@ import timeit
 
 from benchmarks.harness import Row, median_seconds, needs_gpu, new_shell, run_cell
 from gpu_magics.display.units import duration
-from tests.checks import planted_faults as faults
 from tests.checks import healthy
+from tests.checks import planted_faults as faults
 from tests.checks.faulty_kernels import build_library, in_parallel
 
 TRAINING = """

@@ -8,6 +8,7 @@ from .checks.check_report import CheckReport as CheckReport
 from .checks.guard.guard import set_guard as set_guard
 from .checks.lines.checked import checked as checked
 from .checks.sanitizer.run import sanitize as sanitize
+from .checks.status.after_cells import set_auto_check as set_auto_check
 from .checks.status.check import check as check
 from .checks.status.check import check_device as check_device
 from .checks.status.check import debug_check as debug_check

@@ -6,8 +6,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.checks.planted_faults import FAULTS
 from tests.checks.faulty_kernels import build_library, in_parallel
+from tests.checks.planted_faults import FAULTS
 from tests.support.child import ROOT
 from tests.support.kernel import Kernel
 
