@@ -8,6 +8,7 @@ from gpu_magics.libraries.own_library import Own
 
 _MODULES = ("cupy", "torch", "jax", "numba.cuda", "cudf", "rmm", "numpy")
 _OWN = Own()
+_remembered: tuple[int, list[Library]] = (0, [])  # the size of sys.modules, and the answer at that size
 
 
 @cache
@@ -43,13 +44,17 @@ def _load(module: str) -> Library:
 
 
 def imported() -> list[Library]:
-    """Return the libraries that are fully imported. A sampler thread may ask in the middle of an import."""
-    found = [
-        _load(name)
-        for name in _MODULES
-        if (module := sys.modules.get(name)) and not getattr(module.__spec__, "_initializing", False)
-    ]
-    return [*found, _OWN]
+    """Return the libraries that are fully imported. This runs inside timed code, so it must stay fast."""
+    global _remembered
+    if (count := len(sys.modules)) == _remembered[0]:
+        return _remembered[1]
+    modules = {name: module for name in _MODULES if (module := sys.modules.get(name))}
+    # A sampler thread may ask while another thread is in the middle of an import.
+    ready = [name for name, module in modules.items() if not getattr(module.__spec__, "_initializing", False)]
+    found = [*map(_load, ready), _OWN]
+    if len(ready) == len(modules):
+        _remembered = count, found
+    return found
 
 
 def library_of(kind: type) -> Library | None:
