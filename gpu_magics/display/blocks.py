@@ -124,10 +124,10 @@ class Picture:
 
     svg: bytes
     description: str
-    stand_in: str = ""  # what a terminal shows
+    terminal_text: str = ""
 
     def text(self) -> str:
-        return self.stand_in
+        return self.terminal_text
 
     def html(self) -> str:
         style = "display:block;max-width:100%;margin:4px 0"

@@ -8,8 +8,6 @@ def run(call: Call) -> object:
     client = call.evaluate(flags.cluster) if flags.cluster else None
     if flags.cluster and client is None:
         call.refuse(f"--cluster takes a distributed.Client, and {flags.cluster} is None")
-    if flags.cluster and flags.device is not None:
-        call.refuse("--device chooses one of this machine's GPUs, so it does not go with --cluster")
     if not flags.live:
         from gpu_magics.memory.cluster.cluster_report import cluster_report
 

@@ -43,7 +43,7 @@ def test_units(shown, expected):
         Note(HOSTILE),
         Verbatim(HOSTILE),
         Folded(HOSTILE, [Note(HOSTILE)]),
-        Picture(b"", HOSTILE, stand_in=HOSTILE),
+        Picture(b"", HOSTILE, terminal_text=HOSTILE),
         Table([Column(HOSTILE)], [[HOSTILE]]),
         StackedBar([Segment(HOSTILE, 1, "red")], 2),
     ],

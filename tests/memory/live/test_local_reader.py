@@ -15,7 +15,7 @@ IDLE, FULL = (ledger(used=3 + gib, ours=1 + gib, pools=[pool(gib, 0)]) for gib i
 
 @pytest.fixture
 def card(monkeypatch):
-    """`now` answers the quick questions, and `readings` those for everything, each once."""
+    """A quick reading gives `now`. Each full reading takes the next of `readings`."""
     card = SimpleNamespace(now=IDLE, readings=[IDLE], read=local.LocalReader(None))
     library = SimpleNamespace(pools=lambda contexts: card.now.pools)
     monkeypatch.setattr(local, "read_ledgers", lambda device, describe: [card.readings.pop(0)])

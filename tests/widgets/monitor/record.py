@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tests.support.kernel import Kernel
 
-# Each cell, with the seconds for which its user then thinks.
+# Each cell, with the seconds to pause after it.
 CELLS = [
     ("scans = [cp.ones((rows, 8192), 'f4') for _ in range(4)]\nmask = scans[0] > 0", 1.0),
     (

@@ -16,7 +16,7 @@ SESSION = Path(__file__).with_name("session.json")
 
 
 def recorded(ending):
-    """The session moved in time so that it ends then, and its last sample."""
+    """Return the recorded session, moved in time to end at `ending`, and its last sample."""
     session = json.loads(SESSION.read_text())
     shift, source = ending - session["ended"], Source(**session["source"])
     recording = Recording(session["rows"][0][0] + shift)
@@ -31,7 +31,7 @@ def recorded(ending):
 
 
 def replay_in(monitor):
-    """Make a monitor that has no view yet go on from the session's end, and take no notice of cells."""
+    """Make a new monitor continue from the end of the session, and ignore cells."""
     monitor._cleanup.close()
     with monitor._lock:
         monitor._recording, last = recorded(time.time())
