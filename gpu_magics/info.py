@@ -1,4 +1,4 @@
-"""The devices, and which features work on this machine. Asking starts no CUDA."""
+"""Lists the devices and the features that work on this machine."""
 
 from __future__ import annotations
 
@@ -24,29 +24,30 @@ if TYPE_CHECKING:
 class Feature(NamedTuple):
     feature: str
     works: bool
-    reason: str | None  # why not, and the command that mends it
+    reason: str | None  # why not, and the command that fixes it
 
 
 def device_info(device: int | None = None) -> DeviceInfo:
-    """Every visible device, or one, and which features work here. It starts no CUDA."""
+    """Describe every visible device, or one, and the features that work here. This does not start CUDA."""
     chosen = devices.visible() if device is None else [devices.device(device)]
     cuda = nvml.cuda_version() or (calls.version() if calls.started() else None)
     notes = [devices.numbering_doubt()] if chosen else []
     if any(each.gpu is not None for each in chosen) and not calls.started():
-        notes.append("The figures are NVML's until CUDA starts, and NVML has no L2 size.")
+        notes.append("Until CUDA starts, the figures come from NVML, which does not report the L2 size.")
     if chosen and not calls.bindings_installed():
-        notes.append("Without the extra, PyTorch and JAX arrays are still read, by their own slower copy.")
+        notes.append("Without the CUDA extra, PyTorch and JAX arrays can still be read, but more slowly.")
     return DeviceInfo(
         specs=tuple(map(specs_of, chosen)),
         driver=nvml.driver_version(),
         cuda=None if cuda is None else f"{cuda // 1000}.{cuda % 1000 // 10}",
         no_gpu=presence.why_no_gpu(),
-        support=tuple(Feature(name, reason is None, reason) for name, reason in _obstacles().items()),
+        support=tuple(Feature(name, reason is None, reason) for name, reason in _reasons().items()),
         notes=tuple(filter(None, notes)),
     )
 
 
-def _obstacles() -> dict[str, str | None]:
+def _reasons() -> dict[str, str | None]:
+    """Return why each feature does not work here, or None if it does."""
     no_gpu = presence.why_no_gpu()
     no_nvml = (cause := nvml.why_unavailable()) and f"This needs NVML, and {cause}."
     no_extra = f"This {presence.needs_extra()}."
@@ -71,7 +72,7 @@ def _hertz(clock: float) -> str:
     return f"{clock / 1e6:,.0f} MHz"
 
 
-# The field of Specs, its title, and how it reads.
+# The field of Specs, its title, and its formatter.
 _ROWS: tuple[tuple[str, str, Callable[[Any], str]], ...] = (
     ("compute_capability", "Compute capability", str),
     ("sms", "SMs", "{:,}".format),
@@ -87,7 +88,7 @@ _ROWS: tuple[tuple[str, str, Callable[[Any], str]], ...] = (
 
 @dataclass(frozen=True, repr=False)
 class DeviceInfo(Displayable):
-    """`.driver` is NVIDIA's version, and `.cuda` the newest CUDA that it runs; both are None without one."""
+    """`.driver` is the driver's version, and `.cuda` the newest CUDA that it runs, or None if unknown."""
 
     specs: tuple[Specs, ...]
     driver: str | None
@@ -114,19 +115,19 @@ class DeviceInfo(Displayable):
     def _blocks(self) -> Iterator[Block]:
         if self.no_gpu:
             yield Headline(self.no_gpu)
-            yield Note("The magics still run: on the host's memory, the wall clock, and arrays on the host.")
+            yield Note("The magics still run. They use host memory, the wall clock and host arrays.")
             return
         yield from self._device_blocks()
-        by_obstacle: dict[str | None, list[str]] = {}
+        by_reason: dict[str | None, list[str]] = {}
         for each in self.support:
-            by_obstacle.setdefault(each.reason, []).append(f"`{each.feature}`")
-        working = by_obstacle.pop(None, None)
-        if not by_obstacle:
+            by_reason.setdefault(each.reason, []).append(f"`{each.feature}`")
+        working = by_reason.pop(None, None)
+        if not by_reason:
             yield Note("Every feature works here.", "good")
         elif working:
             yield Note(f"Works here: {', '.join(working)}.", "good")
-        for reason, features in by_obstacle.items():
-            yield Note(f"Not here: {', '.join(features)}. {reason}", "warning")
+        for reason, features in by_reason.items():
+            yield Note(f"Does not work here: {', '.join(features)}. {reason}", "warning")
         yield from map(Note, self.notes)
 
     def _device_blocks(self) -> Iterator[Block]:
@@ -137,16 +138,14 @@ class DeviceInfo(Displayable):
         ]
         driver = f"Driver {self.driver or units.UNKNOWN}, for CUDA up to {self.cuda or units.UNKNOWN}."
         yield Headline(f"{', '.join(counted)}.", driver)
-        alike: dict[Specs, list[str]] = {}
+        identical: dict[Specs, list[str]] = {}
         for each in self.specs:
-            alike.setdefault(each._replace(device=0), []).append(str(each.device))
-        rows = [["Name", *(each.name for each in alike)]] if len(alike) > 1 else []
-        for field, title, read in _ROWS:
-            figures = [getattr(each, field) for each in alike]
-            rows.append([title, *(units.UNKNOWN if figure is None else read(figure) for figure in figures)])
-        titles = [f"Device{'s' * (len(numbers) > 1)} {', '.join(numbers)}" for numbers in alike.values()]
+            identical.setdefault(each._replace(device=0), []).append(str(each.device))
+        rows = [["Name", *(each.name for each in identical)]] if len(identical) > 1 else []
+        for field, title, show in _ROWS:
+            figures = [getattr(each, field) for each in identical]
+            rows.append([title, *(units.UNKNOWN if figure is None else show(figure) for figure in figures)])
+        titles = [f"{'Devices' if len(ids) > 1 else 'Device'} {', '.join(ids)}" for ids in identical.values()]
         yield Table([Column(""), *(Column(title, "number") for title in titles)], rows)
-        if any(None in each[:-1] for each in alike):
-            yield Note(
-                "A figure is unknown where the driver does not report it, or the architecture is new to us."
-            )
+        if any(None in each[:-1] for each in identical):
+            yield Note("A figure is unknown if the driver does not report it, or the GPU is too new.")

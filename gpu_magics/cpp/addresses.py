@@ -1,4 +1,4 @@
-"""Addresses and lengths as users hand them over, and host memory read without risk of a crash."""
+"""Checks the addresses and shapes that users pass, and reads host memory safely."""
 
 import ctypes
 import operator
@@ -14,7 +14,7 @@ _PIPE_BYTES = 4096  # what a pipe holds on every platform
 
 
 def address_of(pointer: Any, what: str = "an address") -> int:
-    """From an integer or a ctypes pointer. ctypes gives None for a null pointer."""
+    """Convert an integer or a ctypes pointer. ctypes gives None for a null pointer."""
     if isinstance(pointer, ctypes.c_void_p | ctypes._Pointer | type(None)):
         return ctypes.cast(pointer, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
     address = _integer(pointer, f"{what} is an integer or a ctypes pointer")
@@ -24,13 +24,13 @@ def address_of(pointer: Any, what: str = "an address") -> int:
 
 
 def restype_hint(address: int) -> str:
-    """Unless told otherwise, ctypes cuts a function's result down to an int."""
-    cut = address and -(2**31) <= address < 2**31
-    return ". If a C function returned it, set its restype to ctypes.c_void_p" if cut else ""
+    """Return advice if ctypes may have truncated the address to a C int, as it does by default."""
+    truncated = address and -(2**31) <= address < 2**31
+    return ". If a C function returned it, set its restype to ctypes.c_void_p" if truncated else ""
 
 
 def integers(values: Any, what: str) -> tuple[int, ...]:
-    """One integer, or a sequence of them."""
+    """Convert one integer, or a sequence of them, to a tuple."""
     each = values if isinstance(values, tuple | list) else [values]
     return tuple(_integer(value, f"{what} is an integer or a tuple of integers") for value in each)
 
@@ -50,7 +50,7 @@ def _integer(value: Any, rule: str) -> int:
 
 
 def read_host(address: int, nbytes: int) -> NDArray[np.uint8] | None:
-    """A copy, or None if the range is unreadable. The system reads it, and fails where we would crash."""
+    """Copy host memory, or return None. Through a pipe, a bad address gives an error and not a crash."""
     copied = bytearray()
     reader, writer = os.pipe()
     try:

@@ -1,4 +1,4 @@
-"""What `DeviceVec` and the views of C++ memory share: the protocols by which other libraries take them."""
+"""The protocols through which other libraries use a `DeviceVec` or a `PointerView`."""
 
 import ctypes
 from math import prod
@@ -52,14 +52,14 @@ class Exported(OwnArray):
         return self.shape[0]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        """Otherwise NumPy and Matplotlib would take it for one Python object, or read it by the element."""
+        """Copy to the host. Without this, NumPy would see one Python object, or read each element alone."""
         if copy is False:
-            raise BadValue("NumPy cannot have device memory without a copy")
+            raise BadValue("NumPy cannot read device memory without a copy")
         return np.asarray(to_numpy(self), dtype)
 
     @property
     def _as_parameter_(self) -> Any:
-        # A typed pointer passes for both POINTER(c_float) and c_void_p in a function's argtypes.
+        # A typed pointer is accepted as both POINTER(c_float) and c_void_p in a function's argtypes.
         buffer = self._buffer()
         if buffer.dtype.kind not in "biuf" or buffer.dtype == np.float16:
             return ctypes.c_void_p(buffer.address)
@@ -73,7 +73,7 @@ class Exported(OwnArray):
 
     def __dlpack__(self, **options: Any) -> Any:
         if self._layout.values is not None or self.dtype.kind not in "biufc":
-            raise BufferError("only numbers of NumPy's own types go through DLPack; use to_numpy()")
+            raise BufferError("only numbers of NumPy's own types can use DLPack; use to_numpy()")
         buffer = self._buffer()
         with context_of(buffer):
             return as_cupy(buffer).__dlpack__(**options)

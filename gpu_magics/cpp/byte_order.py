@@ -1,4 +1,4 @@
-"""Reversing the bytes of each value."""
+"""Reverses the bytes of each value."""
 
 from typing import Any
 
@@ -15,10 +15,10 @@ from gpu_magics.libraries.cupy_tools import as_cupy, import_cupy
 
 
 def swap_endian(x: Any) -> Any:
-    """A copy with the bytes of each value reversed, and of each part of a complex or structured one.
+    """Return a copy with the bytes of each value reversed, or of each part of a complex or structured one.
 
-    A device array is swapped on its device. CuPy's, PyTorch's and JAX's give their own kind, a `DeviceVec`
-    and a structured array give a `DeviceVec`, and any other gives a CuPy array. A host array gives NumPy's.
+    A device array is swapped on its device. The result is of the same library for CuPy, PyTorch and JAX, a
+    `DeviceVec` for a `DeviceVec` or a structured array, and otherwise CuPy's. A host array gives NumPy's.
     """
     if isinstance(x, np.ndarray | np.generic):
         return x.byteswap()
@@ -47,7 +47,8 @@ def swap_endian(x: Any) -> Any:
 
 
 def swapped_order(dtype: np.dtype[Any]) -> NDArray[np.uint32]:
-    """Where each byte of a swapped element comes from. NumPy swaps the bytes' numbers, a digit at a time."""
+    """Return the position that each byte of a swapped element comes from."""
+    # A position may not fit in one byte, so NumPy swaps each of its four bytes separately.
     digits = np.arange(dtype.itemsize, dtype=np.uint32).view(np.uint8).reshape(-1, 4).T.copy()
     digits.view(dtype).byteswap(inplace=True)
     return digits.T.copy().view(np.uint32).ravel()

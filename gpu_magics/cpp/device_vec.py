@@ -24,8 +24,8 @@ class DeviceVec(Exported):
     """A 1-D vector on the current device, with a copy of `data` (any array, or a list) in C order.
 
     `dtype` is as for `from_pointer`. Pass the vector itself to a `cupy.RawKernel` or a ctypes function, or to
-    anything that takes `__cuda_array_interface__` or DLPack. As in C++, pointers and views go stale when it
-    is freed or grows.
+    anything that takes `__cuda_array_interface__` or DLPack. As in C++, pointers and views become invalid
+    when it is freed or grows.
     """
 
     def __new__(cls, *arguments: object, **options: object) -> Self:
@@ -39,19 +39,19 @@ class DeviceVec(Exported):
 
     @classmethod
     def empty(cls, size: int, dtype: Any) -> Self:
-        """`size` uninitialised elements."""
+        """Make a vector of `size` uninitialised elements."""
         (size,), dtype = shape_of([size]), dtype_of(dtype)
         vector = cls.__new__(cls)
         vector._allocate(size, dtype)
         return vector
 
     def copy(self) -> Self:
-        """An independent vector on the same device. Waits for the work that is queued."""
+        """Wait for queued work, and return an independent vector on the same device."""
         wait_or_refuse()
         with context_of(self._layout):
-            twin = self.empty(self.size, self.dtype)
-        self._copy_bytes(twin.ptr, self.ptr, self.nbytes)
-        return twin
+            result = self.empty(self.size, self.dtype)
+        self._copy_bytes(result.ptr, self.ptr, self.nbytes)
+        return result
 
     def upload(self, host: Any, stream: Any = None) -> None:
         """Copy `host` to the start of the vector, which grows if it must and never shrinks.
@@ -86,7 +86,7 @@ class DeviceVec(Exported):
         return out
 
     def free(self) -> None:
-        """Wait for queued work, as cudaFree does, and return the memory to CuPy's pool. The size is 0."""
+        """Wait for queued work, as cudaFree does, and return the memory to CuPy's pool. Sets size to 0."""
         self._resize(0)
 
     def __repr__(self) -> str:
@@ -111,7 +111,7 @@ class DeviceVec(Exported):
         cupy_tools.point_at(self, block)
 
     def _resize(self, size: int) -> None:
-        """The contents are lost."""
+        """Allocate new memory. The contents are lost."""
         if wait_for_gpu():
             queued_copies.forget_finished_copies()
         with context_of(self._layout):
@@ -139,6 +139,7 @@ def vector_owning(block: Any, dtype: np.dtype[Any]) -> DeviceVec:
 
 
 def _handle(stream: Any) -> int | None:
+    """Return the handle of a stream, by the CUDA stream protocol or the older `cuda_stream` attribute."""
     if hasattr(stream, "__cuda_stream__"):
         return int(stream.__cuda_stream__()[1])
     return None if stream is None else address_of(getattr(stream, "cuda_stream", stream), "a stream's handle")

@@ -1,4 +1,4 @@
-"""What a user uploads, as the elements of a vector."""
+"""Converts the data that a user uploads to the elements of a vector."""
 
 import ctypes
 from typing import Any
@@ -13,7 +13,7 @@ from gpu_magics.errors import BadType, BadValue
 
 
 def host_elements(data: Any, dtype: np.dtype[Any] | None) -> NDArray[Any]:
-    """Flat, contiguous and of `dtype`. An array that already is stays where it is: it may be pinned."""
+    """Return a flat, contiguous array of `dtype`. Copy only if needed, because `data` may be pinned."""
     if isinstance(data, ctypes.Array):
         values = np.frombuffer(memoryview(data), dtype_of(data._type_))
     elif isinstance(data, list | tuple | range):
@@ -31,27 +31,26 @@ def host_elements(data: Any, dtype: np.dtype[Any] | None) -> NDArray[Any]:
 
 def _from_sequence(data: Any, dtype: np.dtype[Any] | None) -> NDArray[Any]:
     try:
-        if dtype is not None and dtype.names and not (data and _part_of(dtype)):
+        if dtype is not None and dtype.names and not (data and _field_type(dtype)):
             return np.array([tuple(element) for element in data], dtype)
-        whole = dtype is not None and dtype.kind in "iu" and all(isinstance(each, int) for each in data)
-        return np.array(data, dtype if whole else None)  # on its own, NumPy rounds [1, 2**63] to floats
+        integers = dtype is not None and dtype.kind in "iu" and all(isinstance(each, int) for each in data)
+        return np.array(data, dtype if integers else None)  # with no dtype, NumPy rounds [1, 2**63] to floats
     except (TypeError, ValueError, OverflowError) as error:
         raise BadValue(f"the list does not hold elements of {dtype or 'one type'}: {error}") from None
 
 
-def _part_of(dtype: np.dtype[Any]) -> str | None:
-    """The one kind of number that all the fields are, as in float3."""
-    parts = {dtype[name].str for name in dtype.names or ()}
-    return parts.pop() if len(parts) == 1 and dtype[0].kind in "biuf" else None
+def _field_type(dtype: np.dtype[Any]) -> str | None:
+    """Return the number type of the fields if they all have the same one, as in float3."""
+    types = {dtype[name].str for name in dtype.names or ()}
+    return types.pop() if len(types) == 1 and dtype[0].kind in "biuf" else None
 
 
 def _converted(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Floats may be rounded. Any other change of value is refused."""
+    """Convert to `dtype`. Floats may be rounded, but any other change of value is refused."""
     real = values.dtype.kind in "biuf"
-    if (
-        real and (part := _part_of(dtype)) and values.shape[-1:] == (len(dtype.names or ()),)
-    ):  # rows of x, y, z
-        return unstructured_to_structured(_converted(values, np.dtype(part)), dtype)
+    field = _field_type(dtype)
+    if real and field and values.shape[-1:] == (len(dtype.names or ()),):  # rows of x, y, z
+        return unstructured_to_structured(_converted(values, np.dtype(field)), dtype)
     if real and dtype.kind == "c" and values.ndim > 1 and values.shape[-1] == 2:  # rows of a float2's x, y
         return np.ascontiguousarray(values, np.finfo(dtype).dtype).view(dtype)
     if real and dtype.kind in "biuf":

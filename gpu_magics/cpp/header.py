@@ -4,5 +4,5 @@ from pathlib import Path
 
 
 def get_include() -> str:
-    """The folder that holds `gpu_magics.h`, for a compiler's `-I`."""
+    """Return the folder that holds `gpu_magics.h`, for a compiler's `-I`."""
     return str(Path(__file__).with_name("include"))

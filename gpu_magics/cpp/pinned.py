@@ -14,7 +14,7 @@ from gpu_magics.libraries.cupy_tools import allocate_pinned
 
 
 def pinned_array(shape: Any, dtype: Any, *, flags: int = 0) -> NDArray[Any]:
-    """An uninitialised NumPy array in page-locked memory, which copies on a stream need in order to overlap.
+    """Make an uninitialised NumPy array in page-locked memory, so that copies can overlap with other work.
 
     `flags` is cudaHostAlloc's, a sum of 1 (portable), 2 (mapped) and 4 (write-combined). The memory is freed
     with the last view of the array.

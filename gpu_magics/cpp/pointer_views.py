@@ -20,7 +20,7 @@ from gpu_magics.libraries.layout import byte_range, contiguous_steps, field, sli
 
 
 def from_pointer(address: Any, shape: Any, dtype: Any, *, strides: Any = None) -> "PointerView":
-    """A view of device, managed or pinned memory that something else owns. Nothing is copied.
+    """Make a view of device, managed or pinned memory that other code owns. Nothing is copied.
 
     `address` is an integer or a ctypes pointer. `dtype` is a C name ("double"; "float2" is complex; "float3"
     and "int2" have fields), a NumPy dtype or a `ctypes.Structure`. `strides` are in bytes, so a pitched image
@@ -43,17 +43,17 @@ def from_pointer(address: Any, shape: Any, dtype: Any, *, strides: Any = None) -
             f"the device has another address for the pinned memory at {layout.address:#x}; "
             "pass the one from cudaHostGetDevicePointer"
         )
-    seen = Allocation(None if region.kind == "pinned" else region.device, start, nbytes)
-    return PointerView(layout._replace(device=region.device), region, (seen,))
+    allocation = Allocation(None if region.kind == "pinned" else region.device, start, nbytes)
+    return PointerView(layout._replace(device=region.device), region, (allocation,))
 
 
 def from_device_vec(address: Any, dtype: Any) -> "PointerView":
-    """A view of a C++ `device_vec<T>`, given the host address of that object: `{size_t size; T* data;}`.
+    """Make a view of a C++ `device_vec<T>` from the host address of that object: `{size_t size; T* data;}`.
 
     It shows the memory that the vector has now. After the vector has grown, make the view again.
     """
     address = address_of(address)
-    layout_of(0, 0, dtype)
+    layout_of(0, 0, dtype)  # refuses a bad dtype first
     if (region := region_at(address)) and region.kind == "device":
         raise BadValue(f"{address:#x} is a device address, not a device_vec's; use from_pointer")
     members = read_host(address, 2 * ctypes.sizeof(ctypes.c_void_p))
@@ -71,30 +71,32 @@ def from_device_vec(address: Any, dtype: Any) -> "PointerView":
 class PointerView(Exported):
     """Memory that we do not own. Integers, slices and field names select a part of it, as in NumPy."""
 
-    def __init__(self, layout: DeviceBuffer, region: Region | None, seen: tuple[Allocation, ...]) -> None:
-        self._layout, self._region, self._seen = layout, region, seen
+    def __init__(
+        self, layout: DeviceBuffer, region: Region | None, allocations: tuple[Allocation, ...]
+    ) -> None:
+        self._layout, self._region, self._allocations = layout, region, allocations
 
     def __repr__(self) -> str:
         return f"PointerView({self._summary()}{'' if self._is_alive() else ', freed'})"
 
     def __reduce__(self) -> Any:
-        raise BadType("a view of C++ memory means nothing in another process; keep to_numpy(view) instead")
+        raise BadType("a view of C++ memory is not valid in another process; keep to_numpy(view) instead")
 
     def __getitem__(self, key: Any) -> "PointerView":
-        return PointerView(_part(self._layout, key), self._region, self._seen)
+        return PointerView(_part(self._layout, key), self._region, self._allocations)
 
     def _is_alive(self) -> bool:
         if self._region is None:
             return True
         try:
-            now = region_at(self._seen[0].address)
-        except CudaError:  # a fatal error ends the questions, and frees nothing
+            now = region_at(self._allocations[0].address)
+        except CudaError:  # after a fatal error the driver cannot answer, but nothing was freed
             return True
         return now is not None and now.identity == self._region.identity
 
     def _facts(self) -> ArrayFacts:
         dtype = str(self.dtype) if self._layout.values is None else "bfloat16"
-        return ArrayFacts(self.shape, dtype, self._seen if self._is_alive() else ())
+        return ArrayFacts(self.shape, dtype, self._allocations if self._is_alive() else ())
 
     def _buffer(self) -> DeviceBuffer:
         if self.size:
@@ -107,7 +109,7 @@ class PointerView(Exported):
 
 
 def layout_of(address: Any, shape: Any, dtype: Any, strides: Any = None) -> DeviceBuffer:
-    """The arguments of `from_pointer`, checked against each other. The device is not known yet."""
+    """Check the arguments of `from_pointer`, and describe the memory. The device is not known yet."""
     shape = shape_of(shape)
     stored, values = narrow_floats.decoding("bfloat16") if is_bfloat16(dtype) else (dtype_of(dtype), None)
     if strides is None:
@@ -119,7 +121,7 @@ def layout_of(address: Any, shape: Any, dtype: Any, strides: Any = None) -> Devi
 
 
 def _aligned(layout: DeviceBuffer) -> DeviceBuffer:
-    """A kernel that loads a number from an address that is no multiple of its size ends the context."""
+    """Refuse misaligned numbers, because loading one in a kernel is a fatal CUDA error."""
     size = layout.dtype.itemsize if layout.dtype.kind in "iufc" else 1
     if layout.address % size:
         raise BadValue(

@@ -1,4 +1,4 @@
-"""The Python end of GPU_MAGICS_RECORD."""
+"""Receives the records of GPU_MAGICS_RECORD."""
 
 import ctypes
 import re
@@ -20,13 +20,13 @@ from gpu_magics.errors import BadType, BadValue, Refusal
 from gpu_magics.host.host_memory import require_room
 
 _TEXT, _SIZE = ctypes.c_char_p, ctypes.c_size_t
-_RECEIVER = ctypes.CFUNCTYPE(None, _TEXT, ctypes.c_void_p, _SIZE, _SIZE, _TEXT, _TEXT, ctypes.c_int)
+_CALLBACK = ctypes.CFUNCTYPE(None, _TEXT, ctypes.c_void_p, _SIZE, _SIZE, _TEXT, _TEXT, ctypes.c_int)
 # GCC and Clang write "[with T = float]" and "[T = float]"; MSVC writes "type_signature<float>(void)".
 _TYPE_IN_SIGNATURE = re.compile(r"(?:T = |type_signature<(?:struct |class |enum )?)(.+?) ?(?:\]|>\(void\))$")
-_attaching = threading.Lock()
+_attach_lock = threading.Lock()
 
 
-class _Sent(NamedTuple):
+class _Record(NamedTuple):
     label: bytes
     address: int | None
     length: int
@@ -36,66 +36,70 @@ class _Sent(NamedTuple):
     line: int
 
 
-class _Outlet:
-    """One library's receiver. It is never freed, since a C++ thread may be about to call it."""
+class _Receiver:
+    """One library's callback. It is never freed, because a C++ thread may be about to call it."""
 
     def __init__(self, attach_address: int) -> None:
         self._attach = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(attach_address)
-        self._receiver = _RECEIVER(self._receive)
-        self._listeners: dict[object, Callable[[_Sent], None]] = {}
+        self._callback = _CALLBACK(self._receive)
+        self._listeners: dict[object, Callable[[_Record], None]] = {}
 
     def _receive(self, *arguments: Any) -> None:
         for listener in list(self._listeners.values()):
-            listener(_Sent(*arguments))
+            listener(_Record(*arguments))
 
     @contextmanager
-    def feeding(self, owner: object, listener: Callable[[_Sent], None]) -> Iterator[None]:
-        with _attaching:
+    def subscribed(self, owner: object, listener: Callable[[_Record], None]) -> Iterator[None]:
+        with _attach_lock:
             if owner in self._listeners:
                 raise BadValue("this recorder is already attached to this library")
             self._listeners[owner] = listener
-            self._attach(self._receiver)
+            self._attach(self._callback)
         try:
             yield
         finally:
-            with _attaching:
+            with _attach_lock:
                 del self._listeners[owner]
                 if not self._listeners:
                     self._attach(None)
 
 
-_outlet = cache(_Outlet)
+_receiver_at = cache(_Receiver)
 
 
 @contextmanager
 def attached(
     library: Any, types: Mapping[str, Any], keep: Callable[[NDArray[Any], str], None]
 ) -> Iterator[None]:
-    """Give `keep` each vector that the library records. The first failure is raised when the block ends."""
+    """Call `keep` with each vector that the library records. Raise the first failure after the block."""
     if not isinstance(library, ctypes.CDLL):
         raise BadType(f"attach takes a ctypes.CDLL, not {type(library).__name__}: pass ctypes.CDLL(its path)")
     if not hasattr(library, "gpu_magics_attach_v1"):
         raise BadValue(
-            f'{library._name} was not built with #include "gpu_magics.h", or was loaded before that'
+            f'{library._name} was not built with #include "gpu_magics.h", or an older build is loaded'
         )
     for dtype in types.values():
-        layout_of(0, 0, dtype)
+        layout_of(0, 0, dtype)  # refuses a bad dtype first
     failures: list[BaseException] = []
 
-    def listen(sent: _Sent) -> None:
-        label = sent.label.decode(errors="replace")
+    def listen(record: _Record) -> None:
+        label = record.label.decode(errors="replace")
         try:
-            keep(_values(sent, types), label)
-        except BaseException as error:  # it cannot pass through the C++ frames above us
+            keep(_values(record, types), label)
+        except BaseException as error:  # an exception cannot pass through the C++ caller
             if not failures:
-                place = f"GPU_MAGICS_RECORD of {label!r} ({sent.file.decode(errors='replace')}:{sent.line})"
+                place = (
+                    f"GPU_MAGICS_RECORD of {label!r} ({record.file.decode(errors='replace')}:{record.line})"
+                )
                 if isinstance(error, Refusal):
                     error.args = (f"{place}: {error}",)
                 else:
                     error.add_note(f"Noticed at {place}.")
                 failures.append(error)
 
-    with _outlet(ctypes.cast(library.gpu_magics_attach_v1, ctypes.c_void_p).value).feeding(keep, listen):
+    with _receiver_at(ctypes.cast(library.gpu_magics_attach_v1, ctypes.c_void_p).value).subscribed(
+        keep, listen
+    ):
         yield
     if failures:
         raise failures.pop()
@@ -106,22 +110,22 @@ def element_name(type_signature: str) -> str:
     return found[1] if found else type_signature
 
 
-def _values(sent: _Sent, types: Mapping[str, Any]) -> NDArray[Any]:
-    name = element_name(sent.type_signature.decode(errors="replace"))
+def _values(record: _Record, types: Mapping[str, Any]) -> NDArray[Any]:
+    name = element_name(record.type_signature.decode(errors="replace"))
     dtype = types.get(name, name)
     try:
-        layout = layout_of(0, sent.length, dtype)
+        layout = layout_of(0, record.length, dtype)
     except BadType:
         raise BadType(
             f"its elements are {name}: pass types={{{name!r}: a ctypes.Structure}} to attach"
         ) from None
-    if layout.dtype.itemsize != sent.element_size:
+    if layout.dtype.itemsize != record.element_size:
         raise BadType(
-            f"{name} has {sent.element_size} bytes in C++, and {layout.dtype.itemsize} as given here"
+            f"{name} has {record.element_size} bytes in C++, and {layout.dtype.itemsize} as given here"
         )
-    address, nbytes = sent.address or 0, sent.length * sent.element_size
+    address, nbytes = record.address or 0, record.length * record.element_size
     if nbytes and region_at(address):
-        return to_numpy(from_pointer(address, sent.length, dtype))
+        return to_numpy(from_pointer(address, record.length, dtype))
     require_room(nbytes)
     if (raw := read_host(address, nbytes)) is None:
         cause = "" if bindings_installed() else f"; device memory {needs_extra()}"

@@ -24,7 +24,7 @@ _SHOWN = 10
 
 
 class Recorder(Displayable):
-    """Keeps a host copy of each array that it is given, to set them side by side in one frame."""
+    """Keeps a host copy of each array that it is given, and shows them as the columns of one frame."""
 
     def __init__(self) -> None:
         self._records: list[tuple[Hashable, NDArray[Any]]] = []
@@ -46,9 +46,9 @@ class Recorder(Displayable):
             yield self
 
     def to_frame(self) -> pd.DataFrame:
-        """A column for each record, flattened in C order; short ones end in <NA>.
+        """Return a column for each record, flattened in C order. Short columns end in <NA>.
 
-        A column is named by its label, or else by its number. A repeated label counts up: `u[0]`, `u[1]`.
+        A column is named by its label, or else by its number. A repeated label is numbered: `u[0]`, `u[1]`.
         """
         from gpu_magics.arrays.frames.host_frames import side_by_side
 
@@ -78,9 +78,9 @@ class Recorder(Displayable):
                 "Nothing recorded.", "Call `.add(x)`, or run C++ code inside `with .attach(library):`."
             )
             return
-        held = units.size(sum(values.nbytes for _, values in named))
+        size = units.size(sum(values.nbytes for _, values in named))
         yield Headline(
-            f"{units.counted(len(named), 'record')}, {held}.", "`.to_frame()` gives a column for each."
+            f"{units.counted(len(named), 'record')}, {size}.", "`.to_frame()` gives a column for each."
         )
         yield Table(
             [Column("column", "code"), Column("values", "number"), Column("dtype")],

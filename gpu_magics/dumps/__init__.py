@@ -1,1 +1,1 @@
-"""Writing arrays to files and reading them back. docs/formats.md describes the files."""
+"""Writes arrays to files and reads them back. docs/formats.md describes the files."""

@@ -1,11 +1,11 @@
-"""Writing an array to a file, a record for each call. docs/formats.md describes the files."""
+"""Writes an array to a file as one record."""
 
 import os
 
 from gpu_magics.arrays.frames.convert import to_numpy
-from gpu_magics.dumps.files import path_of, to_append, to_replace
+from gpu_magics.dumps.files import open_to_append, open_to_replace, path_of
 from gpu_magics.dumps.npy import append_npy
-from gpu_magics.dumps.text_numbers import require_spellable
+from gpu_magics.dumps.text_numbers import require_text_dtype
 from gpu_magics.dumps.text_table import SEPARATORS
 from gpu_magics.dumps.text_writer import append_text
 from gpu_magics.errors import BadType, BadValue
@@ -21,17 +21,15 @@ def dump(x: object, path: str | os.PathLike[str], *, append: bool = True) -> Non
     target = path_of(path)
     kind = target.suffix.lower()
     if kind not in (*SEPARATORS, ".npy"):
-        raise BadValue(
-            f"the extension chooses the format: .csv, .tsv or .npy, and {target.name!r} has none of them"
-        )
+        raise BadValue(f"the extension chooses the format, so {target.name!r} must end in .csv, .tsv or .npy")
     if not target.parent.is_dir():
         raise BadValue(f"there is no folder {target.parent}")
     values = to_numpy(x)
     if kind != ".npy":
-        require_spellable(values.dtype)
+        require_text_dtype(values.dtype)
     elif values.dtype.hasobject:
         raise BadType("Python objects cannot be dumped; convert them to numbers first")
-    with (to_append if append else to_replace)(target) as file:
+    with (open_to_append if append else open_to_replace)(target) as file:
         try:
             if kind == ".npy":
                 append_npy(file, values)

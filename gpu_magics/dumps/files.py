@@ -1,4 +1,4 @@
-"""Opening a dump so that nothing in it can be lost."""
+"""Opens a dump so that a failed write loses no earlier record."""
 
 import os
 import shutil
@@ -13,7 +13,7 @@ from uuid import uuid4
 
 from gpu_magics.errors import BadType
 
-_one_thread = threading.Lock()
+_append_lock = threading.Lock()
 
 
 def path_of(path: Any) -> Path:
@@ -23,10 +23,10 @@ def path_of(path: Any) -> Path:
 
 
 @contextmanager
-def to_append(path: Path) -> Iterator[FileIO]:
-    """Unbuffered, so that a failed write can be undone. Writers take turns."""
-    path.open("ab").close()  # append mode creates the file, but cannot go back into it
-    with _one_thread, FileIO(path, "r+") as file:
+def open_to_append(path: Path) -> Iterator[FileIO]:
+    """Open and lock the file. It is unbuffered, so that a failed write can be undone."""
+    path.open("ab").close()  # creates the file; we cannot write in this mode, which ignores seek
+    with _append_lock, FileIO(path, "r+") as file:
         if sys.platform != "win32":
             import fcntl
 
@@ -36,22 +36,22 @@ def to_append(path: Path) -> Iterator[FileIO]:
 
 
 @contextmanager
-def to_replace(path: Path) -> Iterator[FileIO]:
-    """A new file, which takes the old one's place only once it is whole."""
+def open_to_replace(path: Path) -> Iterator[FileIO]:
+    """Open a new file, which replaces the old one only when it is complete."""
     path = path.resolve()
-    path.open("ab").close()  # renaming would go round a file's being read-only
-    draft = path.with_name(f".{uuid4().hex}.tmp")
+    path.open("ab").close()  # fails for a read-only file, which renaming would replace
+    temporary = path.with_name(f".{uuid4().hex}.tmp")
     try:
-        with FileIO(draft, "x+") as file:
+        with FileIO(temporary, "x+") as file:
             yield file
-        shutil.copymode(path, draft)
-        draft.replace(path)
+        shutil.copymode(path, temporary)
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def write_all(file: FileIO, content: Any) -> None:
-    """One write may take only a part: on a full disk, and always past 2 GiB."""
+    """Write all of `content`. One call writes only a part on a full disk, or above 2 GiB."""
     left = memoryview(content)
     while left:
         left = left[file.write(left) :]

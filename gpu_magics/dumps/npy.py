@@ -1,4 +1,4 @@
-"""A .npy file whose first axis counts the records."""
+"""Reads and extends a .npy file whose first axis counts the records."""
 
 import re
 from io import BytesIO, FileIO
@@ -17,8 +17,8 @@ from gpu_magics.errors import BadValue
 _COUNT = re.compile(rb"'shape': \((\d+)([\d, ]*\), \}) *\n\Z")
 
 
-def stacked_records(path: Path) -> np.memmap[Any, Any]:
-    """Mapped, so that only the header has been read. Never unpickles."""
+def map_records(path: Path) -> np.memmap[Any, Any]:
+    """Map the file into memory. This reads only the header, and never unpickles."""
     try:
         return open_memmap(path, "r")
     except (ValueError, TokenError) as error:
@@ -27,7 +27,7 @@ def stacked_records(path: Path) -> np.memmap[Any, Any]:
 
 
 def append_npy(file: FileIO, values: NDArray[Any]) -> None:
-    """The count in the header changes last. Until then readers do not see the new bytes."""
+    """Append a record. The count in the header changes last, so readers never see half a record."""
     if not file.read(1):
         no_records = BytesIO()
         np.save(no_records, np.empty((0, *values.shape), values.dtype))
@@ -36,19 +36,19 @@ def append_npy(file: FileIO, values: NDArray[Any]) -> None:
     file.seek(0)
     header = file.read(header_bytes)
     found = _COUNT.search(header)
-    grown = b"%d%s" % (count + 1, found[2]) if found else b""
-    if not found or len(grown) > (room := found.end() - found.start(1) - 1):
+    new_shape = b"%d%s" % (count + 1, found[2]) if found else b""
+    if not found or len(new_shape) > (room := found.end() - found.start(1) - 1):
         raise BadValue("its header has no room for another record; numpy.save it again")
     end = file.seek(header_bytes + count * values.nbytes)
     if file.read(len(MAGIC_PREFIX)) == MAGIC_PREFIX:
         raise BadValue("a second array was saved after the first, and would be overwritten")
     _write_at_end(file, end, np.frombuffer(np.ascontiguousarray(values), np.uint8))
     file.seek(found.start(1))
-    write_all(file, grown.ljust(room))
+    write_all(file, new_shape.ljust(room))
 
 
 def _matching_records(path: Path, values: NDArray[Any]) -> tuple[int, int]:
-    records = stacked_records(path)
+    records = map_records(path)
     if not records.ndim or not records.flags.c_contiguous:
         raise BadValue("it holds a single value, or an array in Fortran order, and not a stack of records")
     if (records.shape[1:], records.dtype) != (values.shape, values.dtype):
@@ -63,7 +63,7 @@ def _write_at_end(file: FileIO, end: int, content: Any) -> None:
     try:
         file.seek(end)
         write_all(file, content)
-        file.truncate()  # what a crash left of a record
+        file.truncate()  # removes any partial record that a crash left
     except BaseException:
         file.truncate(end)
         raise

@@ -1,4 +1,4 @@
-"""The numbers of one line of a text dump, written and read."""
+"""Formats and parses the numbers on one line of a text dump."""
 
 import re
 from collections.abc import Sequence
@@ -21,26 +21,22 @@ _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?:[,' \u00a0\u202f\u2019]\d{3})+(?:\.\
 _SWAP_MARKS = str.maketrans(",.", ".,")
 
 
-def spelled(values: NDArray[Any], separator: str, decimal: str) -> str:
-    """Floats are spelled as doubles, since the file does not say how wide they were."""
-    line = separator.join(map(_complex if values.dtype.kind == "c" else repr, _python_numbers(values)))
-    # Exactly seven decimals are how a reader knows the rounded values of the C++ helper.
+def format_numbers(values: NDArray[Any], separator: str, decimal: str) -> str:
+    """Format a line. Floats are written as doubles, because the file does not store their type."""
+    numbers: list[Any] = (values.astype(np.uint8) if values.dtype.kind == "b" else values).tolist()
+    line = separator.join(map(_complex if values.dtype.kind == "c" else repr, numbers))
+    # Add a zero to seven decimals, which `load` would take for a rounded value of the C++ helper.
     line = _SEVEN_DECIMALS.sub(r"\g<0>0", line)
-    if separator == ";" or decimal == ",":  # where 1.234 and 1,234 could be over a thousand
+    if separator == ";" or decimal == ",":  # here 1.234 or 1,234 could be read as 1234
         line = _THREE_DECIMALS.sub(r"\g<0>0", line)
     if separator == decimal:
         line = '"' + line.replace(",", '","') + '"'
     return line.replace(".", decimal)
 
 
-def require_spellable(dtype: np.dtype[Any]) -> None:
+def require_text_dtype(dtype: np.dtype[Any]) -> None:
     if dtype.kind not in "biufc" or dtype.itemsize > (16 if dtype.kind == "c" else 8):
         raise BadType(f"a text dump holds plain numbers of up to 64 bits, not {dtype}; use a .npy file")
-
-
-def _python_numbers(values: NDArray[Any]) -> list[Any]:
-    numbers: list[Any] = (values.astype(np.uint8) if values.dtype.kind == "b" else values).tolist()
-    return numbers
 
 
 def _complex(value: complex) -> str:
@@ -48,13 +44,13 @@ def _complex(value: complex) -> str:
 
 
 def has_seven_decimals(cells: Sequence[str], decimal: str) -> bool:
-    """Whether `%1.7f` printed these. A spreadsheet drops zeros at the end, so the longest value tells."""
+    """Return whether `%1.7f` printed these. Spreadsheets drop trailing zeros, so the longest one decides."""
     line = " ".join(cells).replace(decimal, ".")
     return bool(_SEVEN_DECIMALS.search(line)) and not re.search(r"\.\d{8}", line)
 
 
-def numbers(cells: Sequence[str], decimal: str) -> NDArray[Any]:
-    """int64, or uint64 where that is needed; with any other number among them, float64 or complex128."""
+def parse_numbers(cells: Sequence[str], decimal: str) -> NDArray[Any]:
+    """Parse cells as the first of int64, uint64, float64 and complex128 that holds them all."""
     plain = cells if decimal == "." else [cell.translate(_SWAP_MARKS) for cell in cells]
     line = "".join(plain)
     if "_" not in line:  # Python reads 1_0 as 10
@@ -65,11 +61,11 @@ def numbers(cells: Sequence[str], decimal: str) -> NDArray[Any]:
         except (ValueError, OverflowError):
             pass
     values = []
-    for place, (cell, written) in enumerate(zip(plain, cells, strict=True), 1):
+    for position, (cell, written) in enumerate(zip(plain, cells, strict=True), 1):
         try:
             values.append(_number(cell))
         except ValueError:
-            raise BadValue(f"value {place}{_complaint(written, decimal)}") from None
+            raise BadValue(f"value {position}{_why_not_a_number(written, decimal)}") from None
     if all(isinstance(value, int) for value in values):
         for dtype in np.int64, np.uint64:
             with suppress(OverflowError):
@@ -92,7 +88,7 @@ def _number(cell: str) -> int | float | complex:
     return complex(cell) if cell.endswith(("j", "j)")) else float(cell)
 
 
-def _complaint(cell: str, decimal: str) -> str:
+def _why_not_a_number(cell: str, decimal: str) -> str:
     if not cell:
         return " is empty; a record has no gaps, so write nan there or remove the cell"
     if "\ufffd" in cell or "\0" in cell:

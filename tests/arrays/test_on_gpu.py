@@ -237,7 +237,7 @@ AFTER_A_FAULT = """
 
 @pytest.fixture(scope="module", autouse=True)
 def children():
-    """They run beside the other tests."""
+    """Start the child processes, which run while the other tests do."""
     with ThreadPoolExecutor() as pool:
         yield {
             source: pool.submit(run_python, source)

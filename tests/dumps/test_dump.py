@@ -53,7 +53,7 @@ def test_short_records_of_every_kind_in_any_order(name, tmp_path):
         assert load(tmp_path / name).attrs == {}
 
 
-def test_a_line_longer_than_the_pieces_it_is_written_in(tmp_path):
+def test_a_line_longer_than_the_chunks_it_is_written_in(tmp_path):
     x = np.arange(70_000) / 7
     for _ in range(2):
         dump(x, tmp_path / "a.csv")

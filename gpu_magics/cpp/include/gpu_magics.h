@@ -1,4 +1,4 @@
-// For nvcc, NVRTC and host compilers. It needs no other header of CUDA's or Python's, and no linking.
+// This header works with nvcc, NVRTC and host compilers. It needs no CUDA or Python header, and no linking.
 //
 //   CUBOTH float square(float x) { return x * x; }      callable from host and device code
 //
@@ -6,7 +6,7 @@
 //   GPU_MAGICS_RECORD("label", pointer, count);          device, managed, pinned or ordinary host memory
 //
 // GPU_MAGICS_RECORD (C++11) does nothing, and does not evaluate its arguments, until Python has entered
-// `with recorder.attach(library):`. Then it waits for the device and hands over a copy of the values.
+// `with recorder.attach(library):`. Then it waits for the device and copies the values to Python.
 
 #ifndef GPU_MAGICS_H
 #define GPU_MAGICS_H
@@ -44,11 +44,11 @@
 namespace gpu_magics {
 namespace detail {
 
-// Libraries that were built with this header keep working: a change here needs a new gpu_magics_attach_v*.
+// Built libraries depend on this signature. To change it, add a gpu_magics_attach_v2.
 typedef void (*Receiver)(const char* label, const void* data, std::size_t count, std::size_t element_size,
                          const char* type_signature, const char* file, int line);
 
-// Hidden, or the loader would share it between all the libraries of a process.
+// The symbol is hidden, so that each library in a process has its own receiver.
 GPU_MAGICS_HIDDEN_ inline std::atomic<Receiver>& receiver() {
     static std::atomic<Receiver> attached(nullptr);
     return attached;
@@ -96,6 +96,7 @@ struct Call {
     }
 };
 
+// Never called. It checks the macro's arguments in device code, and marks them as used.
 template <class... Arguments>
 CUBOTH int mention(const Arguments&...);
 

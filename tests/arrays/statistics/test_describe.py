@@ -115,7 +115,7 @@ def test_the_first_nan_is_first_in_c_order(place, dtype):
             assert reductions.first_bad(array, nan=nan, inf=not nan) == expected, (view.shape, view.strides)
 
 
-def test_ranks_lead_from_the_order_in_memory_to_c_order():
+def test_ranks_map_memory_order_to_c_order():
     def addresses(buffer):
         buffer = layout.joined(buffer)
         return buffer.address + np.array(buffer.strides) @ np.indices(buffer.shape).reshape(
