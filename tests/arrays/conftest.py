@@ -1,51 +1,28 @@
-import ctypes
+import weakref
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 
 import numpy as np
 import pytest
 
-from gpu_magics.arrays.reading import transfer
 from gpu_magics.arrays.statistics import device_reductions
-from gpu_magics.cuda.driver import copies, pointers
-from gpu_magics.libraries import foreign
 from tests.arrays.samples import NUMBERS, ByInterface, on_gpu
-
-
-class StandInDriver:
-    """Host memory in the place of a device's. `reads` has the size of each copy."""
-
-    def __init__(self):
-        self.reads = []
-
-    def __call__(self, view):
-        return ByInterface(view, view.ctypes.data, view)
-
-    def copy_rows(self, target, source, width, height, pitch):
-        assert height == 1 or width <= pitch <= copies.MAX_PITCH
-        self.reads.append(width * height)
-        for row in range(height):
-            ctypes.memmove(target + row * width, source + row * pitch, width)
+from tests.stand_in.driver_memory import Region
 
 
 @pytest.fixture
-def stand_in(monkeypatch):
-    driver = StandInDriver()
-    buffers = np.empty((transfer.THREADS, transfer.STAGING_BYTES), np.uint8)
-    for module, name, replacement in [
-        (copies, "copy_rows", driver.copy_rows),
-        (
-            pointers,
-            "locate",
-            lambda address, nbytes: pointers.Region("device", 0, 0, address, address + nbytes),
-        ),
-        (foreign, "require_cuda", lambda feature: None),
-        (transfer, "context_of", lambda buffer: nullcontext()),
-        (transfer, "_staging_buffers", lambda: buffers),
-        (device_reductions, "can_read", lambda buffer: False),
-    ]:
-        monkeypatch.setattr(module, name, replacement)
-    return driver
+def stand_in(machine, monkeypatch):
+    """Makes a NumPy array pass for device memory. `reads` has the size of each copy from it."""
+
+    def place(view):
+        lowest, end = np.lib.array_utils.byte_bounds(view)
+        machine.driver.regions.append(region := Region(lowest, end - lowest))
+        array = ByInterface(view, view.ctypes.data, view)
+        weakref.finalize(array, machine.driver.regions.remove, region)
+        return array
+
+    monkeypatch.setattr(device_reductions, "can_read", lambda buffer: False)  # the stand-in runs no kernel
+    place.reads = machine.driver.downloads
+    return place
 
 
 @pytest.fixture(scope="session")

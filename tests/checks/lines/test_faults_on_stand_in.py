@@ -4,7 +4,7 @@ import linecache
 
 import pytest
 
-from gpu_magics import CudaError, checked
+from gpu_magics import CudaError, check_device, checked
 from tests.stand_in.device import DEVICE_ASSERT, ILLEGAL_ADDRESS
 from tests.stand_in.nvml import GIB, live_card
 
@@ -183,3 +183,17 @@ def test_the_magic_names_the_line_of_the_cell_and_the_kernel(fresh_kernel):
     assert "cudaErrorIllegalAddress (700) in kernel overrun" in reply.traceback
     assert "--> 2  machine.launch(name" in reply.traceback
     assert fresh_kernel.get("(ran, machine.problems())") == ([2], [])
+
+
+def test_a_fault_in_work_that_another_thread_launches_is_found(machine):
+    with checked(raises=False) as report:
+        machine.library.dispatch(fault=ILLEGAL_ADDRESS)
+    assert [error.name for error in report.errors] == ["cudaErrorIllegalAddress"]
+
+
+def test_check_device_waits_for_side_streams_and_dispatch(machine):
+    assert check_device().summary == "No CUDA error is pending."
+    with machine.library.use_stream(machine.stream()):
+        machine.library.dispatch(fault=DEVICE_ASSERT)
+        with pytest.raises(CudaError, match="cudaErrorAssert"):
+            check_device()
