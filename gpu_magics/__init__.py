@@ -11,5 +11,5 @@ _load, __dir__, __all__ = _lazy_loader.attach_stub(__name__, __file__)
 
 
 def __getattr__(name: str) -> object:
-    """Kept, because looking a name up again would cost more than `debug_check` itself."""
+    """Load a name and keep it, because a second look-up would cost more than `debug_check` itself."""
     return globals().setdefault(name, _load(name))

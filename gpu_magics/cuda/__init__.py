@@ -1,1 +1,1 @@
-"""One gateway each for NVML, the driver and CUPTI; statuses and hardware tables."""
+"""One gateway each for NVML, the driver, NVRTC and CUPTI, and tables of CUDA's statuses and types."""

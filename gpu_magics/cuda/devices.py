@@ -1,4 +1,4 @@
-"""The GPUs as the user's code numbers them. Once CUDA has started it is asked; until then we foresee it."""
+"""The GPUs as the user's code numbers them. Before CUDA has started, the numbers are predicted from NVML."""
 
 import os
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from gpu_magics.cuda import nvml
 from gpu_magics.cuda.driver import calls, contexts
+from gpu_magics.cuda.hardware import device_name
 from gpu_magics.errors import BadType, BadValue, Unavailable
 
 
@@ -19,11 +20,11 @@ class Device(NamedTuple):
 
 
 def visible() -> Sequence[Device]:
-    return _asked_of_cuda() if calls.started() else _foreseen()
+    return _from_cuda() if calls.started() else _predicted()
 
 
 def device(number: int | None = None) -> Device:
-    """The visible device with this number. None is the current one."""
+    """Return the visible device with this number, or the current one for None."""
     found = visible()
     if number is None:
         context = contexts.current_context()
@@ -39,7 +40,7 @@ def device(number: int | None = None) -> Device:
 
 
 def why_none_visible() -> str | None:
-    """A clause with no full stop, or None where CUDA has a device."""
+    """Return the reason as a clause with no full stop, or None if CUDA has a device."""
     if visible():
         return None
     if only_cuda_can_tell():
@@ -52,12 +53,12 @@ def why_none_visible() -> str | None:
 
 
 def only_cuda_can_tell() -> bool:
-    """Whether NVML is missing beside a CUDA driver, as on a Jetson or in a container without it."""
+    """Say whether there is a CUDA driver but no NVML, as on a Jetson and in some containers."""
     return nvml.is_missing() and calls.api() is not None
 
 
 def numbering_doubt() -> str | None:
-    """A sentence, where the numbers of `visible()` may change when CUDA starts."""
+    """Return a warning if the numbers of `visible()` may change when CUDA starts."""
     setting = os.environ.get("CUDA_VISIBLE_DEVICES")
     if calls.started() or (setting or "").startswith("MIG-"):
         return None
@@ -79,26 +80,21 @@ def numbering_doubt() -> str | None:
 
 
 @cache  # CUDA reads the environment once
-def _asked_of_cuda() -> tuple[Device, ...]:
+def _from_cuda() -> tuple[Device, ...]:
     known = {gpu.uuid[4:]: gpu for gpu in _with_instances(nvml.gpus())}
     return tuple(
-        Device(number, known[uuid].name if uuid in known else _name_from_cuda(number), uuid, known.get(uuid))
+        Device(number, known[uuid].name if uuid in known else device_name(number), uuid, known.get(uuid))
         for number, uuid in enumerate(contexts.device_uuids() or ())
     )
 
 
-def _name_from_cuda(number: int) -> str:
-    name: bytes = calls.call("cuDeviceGetName", 256, number)
-    return name.partition(b"\0")[0].decode()
-
-
-def _foreseen() -> list[Device]:
+def _predicted() -> list[Device]:
     chosen = _choose(nvml.gpus(), os.environ.get("CUDA_VISIBLE_DEVICES"))
     return [Device(number, gpu.name, gpu.uuid[4:], gpu) for number, gpu in enumerate(chosen)]
 
 
 def _choose(gpus: Sequence[nvml.Gpu], setting: str | None) -> list[nvml.Gpu]:
-    """CUDA's rules: the list ends at the first entry that names no one GPU, and a repeat voids all of it."""
+    """Apply CUDA_VISIBLE_DEVICES: it ends at an entry that is not one GPU, and a repeat hides every GPU."""
     chosen = list(gpus) if setting is None else []
     for entry in map(str.strip, (setting or "").split(",")):
         if entry.isdecimal():
@@ -110,7 +106,7 @@ def _choose(gpus: Sequence[nvml.Gpu], setting: str | None) -> list[nvml.Gpu]:
         if named[0].uuid in (gpu.uuid for gpu in chosen):
             return []
         chosen += named
-    # A GPU in MIG mode stands for its first instance.
+    # For a GPU in MIG mode, CUDA uses its first instance.
     return [usable for gpu in chosen for usable in ([gpu] if gpu.instances is None else gpu.instances[:1])]
 
 

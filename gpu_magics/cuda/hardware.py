@@ -1,4 +1,4 @@
-"""What a device is built of: its processors, its memory system, and the limits on one SM."""
+"""A device's processors, its memory system, and the limits of one SM."""
 
 from functools import cache
 from typing import NamedTuple
@@ -19,12 +19,12 @@ _CAPABILITIES_BY_CORES = {
 
 
 def cores_per_sm(major: int, minor: int) -> int | None:
-    """FP32 cores in one SM of this compute capability; None for a capability that we do not know."""
+    """Return the FP32 cores in one SM, or None for a compute capability that we do not know."""
     return next((cores for cores, known in _CAPABILITIES_BY_CORES.items() if (major, minor) in known), None)
 
 
 def peak_bandwidth(memory_clock: float | None, bus_width: int | None) -> float | None:
-    """Bytes a second, from a clock in Hz and a width in bits. The bus moves data on both edges."""
+    """Return bytes a second, from a clock in Hz and a width in bits. Data moves twice in each cycle."""
     return 2 * memory_clock * bus_width / 8 if memory_clock and bus_width else None
 
 
@@ -49,20 +49,24 @@ class Hardware(NamedTuple):
 
     @property
     def peak_bandwidth(self) -> float | None:
-        # An integrated GPU reports its own clock where the memory's belongs.
+        # An integrated GPU reports its own clock instead of the memory's.
         return None if self.integrated else peak_bandwidth(self.memory_clock, self.bus_width)
+
+
+def device_name(device: int) -> str:
+    return str(call("cuDeviceGetName", 256, device).partition(b"\0")[0].decode())
 
 
 @cache
 def hardware(device: int) -> Hardware:
-    """Asked of the driver, so CUDA must have started. It needs no context."""
+    """Ask the driver. CUDA must have started, but no context is needed."""
 
     def attribute(name: str) -> int:
         key = getattr(api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(call("cuDeviceGetAttribute", key, device))
 
     return Hardware(
-        name=call("cuDeviceGetName", 256, device).partition(b"\0")[0].decode(),
+        name=device_name(device),
         capability=(attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")),
         memory=int(call("cuDeviceTotalMem", device)),
         sms=attribute("MULTIPROCESSOR_COUNT"),

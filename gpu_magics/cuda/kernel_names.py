@@ -26,7 +26,7 @@ def _cxx_runtime() -> ctypes.CDLL | None:
 
 @lru_cache(4096)
 def demangled(name: str) -> str:
-    """The full C++ signature. A name that is not mangled comes back as it is."""
+    """Return the full C++ signature. A name that is not mangled stays as it is."""
     if not name.startswith("_Z") or (runtime := _cxx_runtime()) is None:
         return name
     demangle = runtime["__cxa_demangle"]
@@ -40,12 +40,11 @@ def demangled(name: str) -> str:
 
 @lru_cache(4096)
 def readable(name: str) -> str:
-    """A kernel's symbol, demangled and shortened."""
     return shortened(demangled(name))
 
 
 def shortened(signature: str) -> str:
-    """Without return type, namespaces and parameters, and with as much of its template as fits."""
+    """Remove the return type, namespaces and parameters, and the template arguments that do not fit."""
     short = signature
     if "(" in signature:
         short = re.sub(r"\[abi:\w+\]", "", short)
@@ -55,19 +54,19 @@ def shortened(signature: str) -> str:
         while (shorter := _SCOPE.sub("", short)) != short:
             short = shorter
         short = _INTEGER_SUFFIX.sub(r"\1", short).replace(" >", ">")
-        short = _fitted(short[_before_templates(short).rfind(" ") + 1 :])
+        short = _fitted(short[_without_templates(short).rfind(" ") + 1 :])
     return short if len(short) <= _LONGEST else f"{short[: _LONGEST - 1]}…"
 
 
-def _before_templates(name: str) -> str:
-    """The same length, with template arguments blanked out, so that only the return type ends in a space."""
+def _without_templates(name: str) -> str:
+    """Overwrite template arguments with underscores, so that the last space follows the return type."""
     while (blanked := _INNERMOST_TEMPLATE.sub(lambda match: "_" * len(match[0]), name)) != name:
         name = blanked
     return name
 
 
 def _fitted(name: str) -> str:
-    """Keeps the deepest of the names in its template: that is where PyTorch and Thrust name the operation."""
+    """Keep the most deeply nested template arguments, where PyTorch and Thrust name the operation."""
     kernel, bracket, arguments = name.partition("<")
     if len(name) <= _LONGEST or not bracket:
         return name

@@ -1,4 +1,4 @@
-"""NVML, which reads a GPU without starting CUDA. Safe on any thread. What a GPU refuses to tell is None."""
+"""NVML, which reads a GPU without starting CUDA. Any thread may call it. An unknown figure is None."""
 
 from functools import cache
 from typing import Any, NamedTuple
@@ -10,14 +10,14 @@ _START_FAILURES = {
     4: "this user may not open the NVIDIA devices (see the permissions of /dev/nvidia*)",
     9: "the NVIDIA driver is installed but not loaded",
     _LIBRARY_NOT_FOUND: "NVIDIA's driver library (NVML) was not found",
-    18: "the loaded NVIDIA driver and its library are different versions (a reboot usually mends that)",
+    18: "the loaded NVIDIA driver and its library are different versions (a reboot usually fixes that)",
 }
 _THROTTLES = {
     0x04: "the power cap",
     0x08: "a hardware slowdown",
     0x10: "another GPU's clocks",
     0x60: "temperature",
-    0x80: "the power supply's brake",
+    0x80: "a signal from the power supply",
 }
 
 
@@ -32,25 +32,16 @@ class Gpu(NamedTuple):
 
 
 class Memory(NamedTuple):
-    """As cudaMemGetInfo counts: `total` leaves out what the driver reserves for itself."""
+    """As in cudaMemGetInfo, `total` leaves out what the driver reserves for itself."""
 
     total: int
     free: int
-    reserved: int | None = None  # None where it cannot be told apart
+    reserved: int | None = None  # None if this NVML counts it as used
 
 
 class Refused(NamedTuple):
     reason: str
     unsupported: bool
-
-
-class Clocks(NamedTuple):
-    """In MHz."""
-
-    sm: int | None
-    max_sm: int | None
-    memory: int | None
-    max_memory: int | None
 
 
 @cache
@@ -62,7 +53,7 @@ def _api() -> Any:
 
 @cache
 def why_unavailable() -> str | None:
-    """A clause with no full stop, or None once NVML has started."""
+    """Start NVML. If that fails, return the reason as a clause with no full stop."""
     try:
         _api().nvmlInit()
     except _api().NVMLError as error:
@@ -71,7 +62,7 @@ def why_unavailable() -> str | None:
 
 
 def is_missing() -> bool:
-    """Whether the library itself is absent, which says nothing of the driver or the GPU."""
+    """Say whether NVML's library is absent. There may still be a driver and a GPU."""
     return why_unavailable() == _START_FAILURES[_LIBRARY_NOT_FOUND]
 
 
@@ -90,7 +81,7 @@ def _ask(function: str, *arguments: object) -> Any:
 
 
 def ask(gpu: Gpu | None, what: str, *arguments: object) -> Any:
-    """`nvmlDeviceGet<what>`, such as "NumGpuCores"."""
+    """Call `nvmlDeviceGet<what>`, where `what` is for example "NumGpuCores"."""
     return None if gpu is None else _ask(f"DeviceGet{what}", gpu.handle, *arguments)
 
 
@@ -100,14 +91,14 @@ def driver_version() -> str | None:
 
 
 def cuda_version() -> int | None:
-    """The newest CUDA that the driver runs, as 1000 * major + 10 * minor."""
+    """Return the newest CUDA that the driver runs, as 1000 * major + 10 * minor."""
     version: int | None = _ask("SystemGetCudaDriverVersion")
     return version
 
 
 @cache
 def gpus() -> tuple[Gpu, ...]:
-    """Every GPU that this user may open, whatever CUDA_VISIBLE_DEVICES says."""
+    """Return every GPU that this user may open, whatever CUDA_VISIBLE_DEVICES says."""
     handles = (_ask("DeviceGetHandleByIndex", index) for index in range(_ask("DeviceGetCount") or 0))
     whole = (_identify(index, handle) for index, handle in enumerate(handles) if handle is not None)
     return tuple(gpu._replace(instances=_instances(gpu)) for gpu in whole)
@@ -132,7 +123,7 @@ def memory(gpu: Gpu) -> Memory | Refused:
 
 
 def processes(gpu: Gpu | None) -> dict[int, int | None] | None:
-    """Bytes by PID. In a container the PIDs may be the host's; Windows and WSL give no bytes."""
+    """Return bytes by PID. In a container the PIDs may be the host's; Windows and WSL give no bytes."""
     compute = ask(gpu, "ComputeRunningProcesses")
     if compute is None:
         return None
@@ -142,17 +133,17 @@ def processes(gpu: Gpu | None) -> dict[int, int | None] | None:
 
 
 def utilisation(gpu: Gpu | None) -> float | None:
-    """The share of the driver's last sample period, 0 to 1, in which any process ran a kernel."""
+    """Return the share of the driver's last sample period, 0 to 1, in which any process ran a kernel."""
     rates = ask(gpu, "UtilizationRates")
     return None if rates is None else float(rates.gpu / 100)
 
 
 def throttle_reasons(gpu: Gpu | None) -> tuple[str, ...] | None:
-    """What is holding the clocks down now. Each completes "slowed by ...". Being idle does not count."""
+    """Return what is lowering the clocks now, other than being idle. Each can follow "slowed by"."""
     mask = ask(gpu, "CurrentClocksThrottleReasons")
     return None if mask is None else tuple(reason for bits, reason in _THROTTLES.items() if mask & bits)
 
 
-def clocks(gpu: Gpu | None) -> Clocks:
-    queries = ("ClockInfo", "MaxClockInfo")
-    return Clocks(*(ask(gpu, query, clock) for clock in (_SM_CLOCK, _MEMORY_CLOCK) for query in queries))
+def highest_clocks(gpu: Gpu | None) -> list[float | None]:
+    """Return the highest rated clock of the SMs and of the memory, in Hz."""
+    return [(ask(gpu, "MaxClockInfo", clock) or 0) * 1e6 or None for clock in (_SM_CLOCK, _MEMORY_CLOCK)]

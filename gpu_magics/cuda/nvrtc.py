@@ -1,4 +1,4 @@
-"""NVRTC, with which CuPy compiles kernels. CuPy's wheel does not bring it."""
+"""NVRTC, with which CuPy compiles kernels. CuPy's wheel does not include it."""
 
 from importlib.metadata import distributions
 
@@ -6,7 +6,7 @@ from gpu_magics.cuda import presence
 
 
 def why_no_compiler() -> str | None:
-    """A sentence, or None where NVRTC loads. Starts no CUDA."""
+    """Return the reason as a sentence, or None if NVRTC loads. This starts no CUDA."""
     try:
         from cuda.pathfinder import load_nvidia_dynamic_lib
 

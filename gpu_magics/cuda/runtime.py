@@ -10,17 +10,15 @@ _loaded: dict[str, ctypes.CDLL] = {}
 _modules_at_last_search = 0
 
 
-def find_loaded(*, search: bool) -> None:
-    """Look for shared copies that the process has loaded: if `search`, or if it has imported anything."""
+def take_last_error(*, search: bool = True) -> int:
+    """Read and clear the error in each shared copy. A statically linked copy cannot be reached.
+
+    Without `search`, newly loaded copies are looked for only after an import.
+    """
     global _modules_at_last_search
     if sys.platform == "linux" and (search or len(sys.modules) != _modules_at_last_search):
         _modules_at_last_search = len(sys.modules)
         for name in set(_SHARED_COPIES) - set(_loaded):
             with suppress(OSError):
                 _loaded[name] = ctypes.CDLL(name, mode=os.RTLD_NOLOAD)
-
-
-def take_last_error(*, search: bool = True) -> int:
-    """Read and clear it, in each shared copy. A copy that is linked into a library cannot be reached."""
-    find_loaded(search=search)
     return max((int(copy.cudaGetLastError()) for copy in _loaded.values()), default=0)

@@ -1,4 +1,4 @@
-"""A device's data sheet: from the driver once CUDA has started, and until then from NVML."""
+"""A device's specifications: from the driver once CUDA has started, and until then from NVML."""
 
 from typing import NamedTuple
 
@@ -49,25 +49,22 @@ def _from_nvml(device: Device) -> Specs:
     whole = next((each for each in nvml.gpus() if gpu and each.smi_index == gpu.smi_index), None)
     capability = nvml.ask(whole, "CudaComputeCapability")
     per_sm = capability and cores_per_sm(*capability)
-    if (
-        whole is not None and whole.instances is not None
-    ):  # a MIG instance has only a part of the SMs and the bus
+    if whole and whole.instances is not None:  # a MIG instance has only a part of the SMs and the bus
         sms = getattr(nvml.ask(gpu, "Attributes"), "multiprocessorCount", None)
         cores, bus_width = sms and per_sm and sms * per_sm, None
     else:
         cores, bus_width = nvml.ask(gpu, "NumGpuCores"), nvml.ask(gpu, "MemoryBusWidth")
         sms = cores and per_sm and cores // per_sm
-    clocks = nvml.clocks(whole)
-    memory_clock = clocks.max_memory and clocks.max_memory * 1e6
+    clock, memory_clock = nvml.highest_clocks(whole)
     return Specs(
         device=device.number,
         name=device.name,
         compute_capability=capability and "{}.{}".format(*capability),
         sms=sms or None,
         cores=cores or None,
-        clock=clocks.max_sm * 1e6 if clocks.max_sm else None,
+        clock=clock,
         memory=getattr(gpu and nvml.memory(gpu), "total", None),
-        memory_clock=memory_clock or None,
+        memory_clock=memory_clock,
         bus_width=bus_width or None,
         peak_bandwidth=peak_bandwidth(memory_clock, bus_width),
         l2_size=None,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gpu_magics.display.blocks import Block, Note
 from gpu_magics.display.table import Column, Table
 
-_MOST_LINES = 40
+_MOST_LINES = 60
 _LONGEST_SOURCE = 110
 
 

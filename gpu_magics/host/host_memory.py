@@ -1,4 +1,4 @@
-"""Whether a copy will fit on the host. One that does not kills the kernel, and the work in it."""
+"""Checks that a copy fits on the host. One that does not fit would kill the notebook's process."""
 
 from pathlib import Path
 
@@ -20,7 +20,7 @@ _CGROUP_FILES = (
 
 
 def available() -> int:
-    """The host's free bytes, or what a container's limit leaves if that is less."""
+    """Return the host's free bytes, or what a container's limit leaves if that is less."""
     import psutil
 
     room = [int(psutil.virtual_memory().available)]

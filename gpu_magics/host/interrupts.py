@@ -1,6 +1,6 @@
-"""Keeps Ctrl-C out of our set-up and clean-up, where it would leave a hook or a trace behind.
+"""Defers Ctrl-C during our set-up and clean-up, where it would leave a hook or a trace behind.
 
-A held interrupt is raised when the hold ends, or as soon as we wait for the GPU. A second is never held.
+A deferred interrupt is raised when the block ends, or when we wait for the GPU. A second is never deferred.
 """
 
 import signal
@@ -16,56 +16,56 @@ Handler = Callable[[int, FrameType | None], object]
 
 
 class _State(threading.local):
-    holding = False
-    pending: Handler | None = None  # only ever on the main thread, where Python runs handlers
+    deferring = False
+    pending: Handler | None = None  # set only on the main thread, where Python runs handlers
 
 
 _state = _State()
 
 
 @contextmanager
-def held() -> Iterator[None]:
+def deferred() -> Iterator[None]:
     theirs = signal.getsignal(signal.SIGINT)
-    outer, ours = _state.holding, None
+    outer, ours = _state.deferring, None
     try:
         if callable(theirs) and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGINT, ours := partial(_on_interrupt, theirs))
-        _state.holding = True
+        _state.deferring = True
         yield
     finally:
-        _state.holding = outer
+        _state.deferring = outer
         if ours and signal.getsignal(signal.SIGINT) is ours:  # the user's code may have set its own
             signal.signal(signal.SIGINT, theirs)
         if not outer:
-            deliver()
+            raise_deferred()
 
 
-def lifted(function: Callable[[], Result]) -> Result:
-    """Call `function` with no hold. It makes no system call, so it can stand inside a timed span."""
-    outer, _state.holding = _state.holding, False
+def allowed(function: Callable[[], Result]) -> Result:
+    """Call `function` with interrupts allowed. This makes no system call, so it can be in a timed span."""
+    outer, _state.deferring = _state.deferring, False
     try:
-        deliver()
+        raise_deferred()
         return function()
     finally:
-        _state.holding = outer
+        _state.deferring = outer
 
 
-def deliver() -> None:
-    """Raise the interrupt that is being held, if there is one. For loops that wait."""
+def raise_deferred() -> None:
+    """Raise the deferred interrupt, if there is one. Call it in loops that wait."""
     if handler := _state.pending:
-        _pass_on(handler, None)
+        _call_handler(handler, None)
 
 
 def _on_interrupt(theirs: Handler, number: int, frame: FrameType | None) -> None:
-    if _state.holding and not _state.pending:
+    if _state.deferring and not _state.pending:
         _state.pending = theirs
     else:
-        _pass_on(theirs, frame)
+        _call_handler(theirs, frame)
 
 
-def _pass_on(handler: Handler, frame: FrameType | None) -> None:
-    outer, _state.holding, _state.pending = _state.holding, False, None
+def _call_handler(handler: Handler, frame: FrameType | None) -> None:
+    outer, _state.deferring, _state.pending = _state.deferring, False, None
     try:
-        handler(signal.SIGINT, frame)  # it may be an outer hold's
+        handler(signal.SIGINT, frame)  # it may be the handler of an outer `deferred` block
     finally:
-        _state.holding = outer
+        _state.deferring = outer

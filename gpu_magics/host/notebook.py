@@ -1,4 +1,4 @@
-"""What the package may know of a notebook. The default is a plain script; magics/ supplies IPython's."""
+"""What the package knows of a notebook. The default is a plain script; magics/ supplies IPython's."""
 
 import linecache
 import site
@@ -75,20 +75,20 @@ class Notebook:
         self.running: CellRun | None = None
 
     def namespace(self) -> Mapping[str, object]:
-        """The variables that the user assigned."""
+        """Return the variables that the user assigned."""
         return {name: value for name, value in vars(sys.modules["__main__"]).items() if name[:2] != "__"}
 
     def hidden_roots(self) -> Sequence[HiddenRoot]:
         return ()
 
     def drop(self, roots: Sequence[HiddenRoot]) -> None:
-        """Let go of these hidden roots."""
+        """Remove the notebook's references to these values."""
 
     def front_end(self) -> FrontEnd:
         return "unknown"
 
     def show(self, bundle: MimeBundle) -> Callable[[MimeBundle], None]:
-        """Display `bundle`, and return the function that replaces it where it stands."""
+        """Display `bundle`, and return the function that replaces that output."""
         print(bundle["text/plain"])
         return lambda replacement: None
 
@@ -106,7 +106,7 @@ class Notebook:
         return Place(file, line, self.cell_number(file), linecache.getline(file, line).rstrip())
 
     def user_frame(self, frame: FrameType | None) -> FrameType | None:
-        """The innermost frame of the user's code, from `frame` outwards."""
+        """Return the innermost frame of the user's code, from `frame` outwards."""
         while frame is not None and not self.is_user_code(frame.f_code.co_filename):
             frame = frame.f_back
         return frame

@@ -1,8 +1,8 @@
 """Turns the interpreter's line events into scopes."""
 
 import sys
-import threading
-from types import FrameType
+from threading import Lock, get_ident
+from types import CodeType, FrameType
 
 from gpu_magics.host import notebook
 from gpu_magics.scopes.scope import OnMove, Scope, ScopeTree
@@ -13,7 +13,7 @@ else:
     from gpu_magics.scopes.settrace_hook import LineHook
 
 _followers: dict[int, tuple["LineFollower", ...]] = {}  # by thread, the innermost first
-_lock = threading.Lock()
+_lock = Lock()
 
 
 class LineFollower:
@@ -25,7 +25,7 @@ class LineFollower:
         self.callers: dict[int, Scope | None] = {}  # by a frame's id, because a frame keeps its locals alive
 
     def __enter__(self) -> Scope | None:
-        self._thread = threading.get_ident()
+        self._thread = get_ident()
         frames = list(notebook.current().user_frames(sys._getframe(1)))
         with _lock:
             outer = _followers.get(self._thread, ())
@@ -41,27 +41,34 @@ class LineFollower:
             else:
                 _hook.detach(last=not _followers)
 
-    def scope_of(self, frame: FrameType, number: int = 0) -> Scope:
-        return self.tree[self.callers.get(id(frame)), (frame.f_code.co_filename, number or frame.f_lineno)]
+    def scope_of(self, frame: FrameType) -> Scope:
+        return self.tree[self.callers.get(id(frame)), (frame.f_code.co_filename, frame.f_lineno)]
+
+    def caller_of(self, frame: FrameType) -> Scope | None:
+        caller = notebook.current().user_frame(frame.f_back)
+        return caller and self.scope_of(caller)
 
 
 def _on_call(frame: FrameType) -> bool:
     """Remember the calling line, and say whether this thread is followed."""
-    followers = _followers.get(threading.get_ident(), ())
+    followers = _followers.get(get_ident(), ())
     for follower in followers:
-        caller = notebook.current().user_frame(frame.f_back)
-        follower.callers[id(frame)] = caller and follower.scope_of(caller)
+        follower.callers[id(frame)] = follower.caller_of(frame)
     return bool(followers)
 
 
-def _on_line(frame: FrameType, number: int = 0) -> None:
-    for follower in _followers.get(threading.get_ident(), ()):
-        follower.on_move(follower.scope_of(frame, number))
+# `sys.monitoring` calls these two directly, from the user's frame. They run for every line, so keep them short.
+def _on_line(code: CodeType, number: int, frame: FrameType | None = None) -> None:
+    for follower in _followers.get(get_ident(), ()):
+        caller = follower.callers.get(id(frame or sys._getframe(1)))
+        follower.on_move(follower.tree[caller, (code.co_filename, number)])
 
 
-def _on_return(frame: FrameType) -> None:
-    if caller := notebook.current().user_frame(frame.f_back):
-        _on_line(caller)
+def _on_return(*event: object, frame: FrameType | None = None) -> None:
+    frame = frame or sys._getframe(1)
+    for follower in _followers.get(get_ident(), ()):
+        if caller := follower.callers.pop(id(frame), None) or follower.caller_of(frame):
+            follower.on_move(caller)
 
 
 _hook = LineHook(_on_call, _on_line, _on_return)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable
+from functools import partial
 from types import CodeType, FrameType
 
 from gpu_magics.errors import Unavailable
@@ -21,12 +22,12 @@ class LineHook:
         self._on_call, self._on_line = on_call, on_line
         self._tool: int | None = None
         self._watched: dict[int, CodeType] = {}
-        self._callbacks: dict[int, Callable[..., object]] = {
+        self._callbacks: dict[int, Listener] = {
             _EVENTS.PY_START: self._on_start,
-            _EVENTS.PY_RESUME: lambda code, offset: self._on_start(code, offset, resumed=True),
-            _EVENTS.LINE: lambda code, line: on_line(sys._getframe(1), line),
-            _EVENTS.PY_RETURN: lambda code, offset, value: on_return(sys._getframe(1)),
-            _EVENTS.PY_YIELD: lambda code, offset, value: on_return(sys._getframe(1)),
+            _EVENTS.PY_RESUME: partial(self._on_start, resumed=True),
+            _EVENTS.LINE: on_line,
+            _EVENTS.PY_RETURN: on_return,
+            _EVENTS.PY_YIELD: on_return,
         }
 
     def attach(self, running: Iterable[FrameType]) -> None:
@@ -56,15 +57,17 @@ class LineHook:
         sys.monitoring.free_tool_id(tool)
 
     def _watch(self, code: CodeType) -> None:
-        if (tool := self._tool) is not None and id(code) not in self._watched:
+        if (tool := self._tool) is not None:
             self._watched[id(code)] = code
             sys.monitoring.set_local_events(tool, code, _EVENTS.LINE | _EVENTS.PY_RETURN | _EVENTS.PY_YIELD)
 
     def _on_start(self, code: CodeType, offset: int, *, resumed: bool = False) -> object:
-        if not notebook.current().is_user_code(code.co_filename):
+        watched = id(code) in self._watched
+        if not watched and not notebook.current().is_user_code(code.co_filename):
             return sys.monitoring.DISABLE
-        if self._on_call(frame := sys._getframe(2 if resumed else 1)):
-            self._watch(code)
+        if self._on_call(frame := sys._getframe(1)):
+            if not watched:
+                self._watch(code)
             if resumed:  # a generator goes on in the middle of a line
-                self._on_line(frame)
+                self._on_line(code, frame.f_lineno, frame)
         return None

@@ -9,7 +9,7 @@ from typing import Any
 
 from gpu_magics.host import notebook
 
-Listener = Callable[[FrameType], object]
+Listener = Callable[..., object]
 _Tracer = Callable[[FrameType, Any, Any], Any]
 _RETURNS = (opmap["RETURN_VALUE"], opmap["YIELD_VALUE"])  # an exception makes a "return" event too
 
@@ -48,7 +48,7 @@ class LineHook(threading.local):
             return theirs
         self.on_call(frame)
         if frame.f_lineno > frame.f_code.co_firstlineno or frame.f_code.co_name == "<genexpr>":
-            self.on_line(frame)  # a generator goes on in the middle of a line
+            self.on_line(frame.f_code, frame.f_lineno, frame)  # a generator goes on in the middle of a line
         return _FrameTracer(self, theirs)
 
 
@@ -62,7 +62,7 @@ class _FrameTracer:
         if self.theirs is not None:
             self.theirs = self.theirs(frame, event, argument) or self.theirs
         if event == "line":
-            self._on_line(frame)
+            self._on_line(frame.f_code, frame.f_lineno, frame)
         elif event == "return" and frame.f_code.co_code[frame.f_lasti] in _RETURNS:
-            self._on_return(frame)
+            self._on_return(frame=frame)
         return self

@@ -24,7 +24,7 @@ _WORK_OR_WAIT = re.compile(r"cu(da)?(Launch|GraphLaunch|Memcpy|Memset|\w+Synchro
 # After this many times it is only switched off, which loses none, but slows every later launch.
 MOST_FINALIZATIONS = 100
 _BUFFER_BYTES = 4 * 2**20
-_UNDECODED_BUFFERS = 8  # decoding holds up the user's code, so it waits until memory calls for it
+_UNDECODED_BUFFERS = 8  # decoding slows the user's code, so it waits until this many are full
 _LARGEST_RECORD = 1024
 _BUFFERS_COME_ZEROED = 5
 _SLOT_TAKEN = 39
@@ -57,7 +57,7 @@ class Attachment:
             raise Unavailable(f"{profiler} is running, and only one profiler can trace a process at a time.")
         status = self._subscribe()
         if other_profilers.torch_may_have_profiled() and (status or not binding.keeps_system_time()):
-            # It keeps the subscriber's slot, and leaves its own clock in, which makes every duration wrong.
+            # A finished torch.profiler stays subscribed, and leaves a clock that makes durations wrong.
             if not status:
                 binding.attempt("cuptiUnsubscribe", self._subscriber)
             if other_profilers.kernels_are_traced():
@@ -94,7 +94,7 @@ class Attachment:
         self._kinds, self._callbacks = kinds, callbacks
 
     def flush(self, *, force: bool) -> None:
-        """Never waits for the GPU. Without `force`, CUPTI keeps the buffers that hold unfinished work."""
+        """Take the buffers, without a wait. Without `force`, CUPTI keeps the buffers that hold unfinished work."""
         binding.attempt("cuptiActivityFlushAll", int(force))
         self._decode()
 
@@ -112,7 +112,7 @@ class Attachment:
         finally:
             _promise_zeroed_buffers(False)
             binding.attempt("cuptiUnsubscribe", self._subscriber)
-            # Finalizing waits for the GPU, beyond Ctrl-C's reach. Skipped, it is done by the next trace.
+            # Finalizing waits for the GPU, and Ctrl-C cannot end that wait. So it is left for later.
             finalize_state.postponed = wanted and self._saw_unfinished_work
             _stays = ours and not wanted
             if wanted and not finalize_state.postponed:
@@ -164,21 +164,21 @@ def _other_calls() -> list[tuple[str, int]]:
 
 
 def _promise_zeroed_buffers(zeroed: bool) -> None:
-    """It saves CUPTI from touching every page, in the middle of one of the user's launches."""
+    """Tell CUPTI that it need not clear each buffer, which would slow one of the user's launches."""
     binding.attempt(
         "cuptiActivitySetAttribute", _BUFFERS_COME_ZEROED, byref(c_size_t(1)), byref(c_uint8(zeroed))
     )
 
 
 def record_size(address: int) -> int:
-    """Of the kind of record at `address`, or 0 for no record: CUPTI steps from a copy of it to a second."""
+    """Return the size of this kind of record, or 0 for no record, from CUPTI's step to the next one."""
     kind = c_uint32.from_address(address).value
-    twins = np.full(2 * _LARGEST_RECORD // 4, kind, "u4")
-    record = c_void_p(twins.ctypes.data)
+    dummy = np.full(2 * _LARGEST_RECORD // 4, kind, "u4")
+    record = c_void_p(dummy.ctypes.data)
     status = binding.attempt(
-        "cuptiActivityGetNextRecord", c_void_p(twins.ctypes.data), c_size_t(twins.nbytes), byref(record)
+        "cuptiActivityGetNextRecord", c_void_p(dummy.ctypes.data), c_size_t(dummy.nbytes), byref(record)
     )
-    return 0 if status else (record.value or 0) - int(twins.ctypes.data)
+    return 0 if status else (record.value or 0) - int(dummy.ctypes.data)
 
 
 def read_name(address: int) -> str:
@@ -188,10 +188,10 @@ def read_name(address: int) -> str:
 _current: Attachment | None = None
 _stays = False
 _finalizations = 0
-_lent: dict[int, NDArray[np.uint8]] = {}  # CUPTI may hold a buffer beyond the attachment that lent it
+_lent: dict[int, NDArray[np.uint8]] = {}  # CUPTI may keep a buffer after we have detached
 
 
-# CUPTI may keep these pointers beyond one attachment, so they live as long as the process.
+# CUPTI may keep these pointers after we have detached, so they live as long as the process.
 @CFUNCTYPE(None, c_void_p, c_uint32, c_uint32, c_void_p)  # type: ignore[untyped-decorator]
 def _on_callback(user_data: int | None, domain: int, callback: int, data: int) -> None:
     if _current:

@@ -1,4 +1,4 @@
-"""Loading CUPTI, calling it, and what it can tell without being attached."""
+"""Loading CUPTI, calling it, and asking what needs no attachment."""
 
 import ctypes
 import re
@@ -17,7 +17,7 @@ _DECORATION = re.compile(r"^_+|(_v\d+|_ptsz|_ptds)+$")  # CUDA 13's <<< >>> call
 
 @cache
 def load() -> ctypes.CDLL | None:
-    """The copy that is already in this process, such as PyTorch's, or else an installed one."""
+    """Load the copy that is already in this process, such as PyTorch's, or else an installed one."""
     try:
         from cuda.pathfinder import load_nvidia_dynamic_lib
 
@@ -27,7 +27,7 @@ def load() -> ctypes.CDLL | None:
 
 
 def why_no_trace() -> str | None:
-    """A sentence, or None where CUPTI can be used. Starts no CUDA and attaches nothing."""
+    """Return the reason as a sentence, or None if CUPTI can be used. This starts and attaches nothing."""
     if reason := presence.why_no_cuda("Tracing"):
         return reason
     if load() is None:
@@ -36,7 +36,7 @@ def why_no_trace() -> str | None:
     if status := attempt("cuptiGetVersion", ctypes.byref(version)):
         return str(error_for(status, "cuptiGetVersion"))
     if version.value < _OLDEST_VERSION:
-        return "Tracing needs CUPTI 12.6 or later; upgrade it, or the PyTorch that brought it."
+        return "Tracing needs CUPTI 12.6 or later; upgrade it, or the PyTorch that installed it."
     return None
 
 
@@ -58,7 +58,7 @@ def error_for(status: int, function: str) -> Unavailable:
 
 @cache
 def functions() -> dict[int, str]:
-    """Every driver and runtime function by its key, `domain << 16 | callback id`."""
+    """Return the name of every driver and runtime function by its key, `domain << 16 | callback id`."""
     names, name = {}, ctypes.c_char_p()
     for domain in DRIVER, RUNTIME:
         for callback in _CALLBACK_IDS:
@@ -78,11 +78,11 @@ def timestamp() -> int:
 
 
 def keeps_system_time() -> bool:
-    """Whether records are stamped by Python's own clock, as on Linux until torch.profiler has run."""
+    """Say whether records use Python's own clock, as they do on Linux until torch.profiler has run."""
     before, theirs, after = time.time_ns(), timestamp(), time.time_ns()
     return before <= theirs <= after
 
 
 def fastest_clock() -> Callable[[], int]:
-    """Reads the nanoseconds that records are stamped with."""
+    """Return a function that reads the records' clock, in nanoseconds."""
     return time.time_ns if keeps_system_time() else timestamp

@@ -1,4 +1,4 @@
-"""A process has room for one user of CUPTI. Who else has it, and who has left it untidy?"""
+"""Finds other users of CUPTI. A process can have only one at a time."""
 
 import os
 import sys
@@ -10,7 +10,7 @@ _SERIAL_KERNELS, _NOT_COMPATIBLE = 3, 14
 
 
 def active_profiler() -> str | None:
-    """The name of a profiler that is known to be running."""
+    """Return the name of a profiler that is known to be running."""
     if getattr(sys.modules.get("torch.autograd.profiler"), "_is_profiler_enabled", False):
         return "torch.profiler"
     jax_state = getattr(sys.modules.get("jax._src.profiler"), "_profile_state", None)
@@ -26,7 +26,10 @@ def torch_may_have_profiled() -> bool:
 
 
 def kernels_are_traced() -> bool:
-    """It finds a torch.profiler that is warming up too: CUPTI traces kernels in one way at a time."""
+    """Say whether anyone records kernels, such as a torch.profiler that is warming up.
+
+    CUPTI then refuses to record them in its other, serial way.
+    """
     status = binding.attempt("cuptiActivityEnable", _SERIAL_KERNELS)
     if not status:
         binding.attempt("cuptiActivityDisable", _SERIAL_KERNELS)

@@ -12,7 +12,7 @@ Rows = NDArray[Any]
 
 # CUPTI's kinds of record.
 COPY, FILL, DRIVER_CALL, RUNTIME_CALL, KERNEL, PEER_COPY = 1, 2, 4, 5, 10, 22
-INTERNAL_LAUNCH = 48  # by one of NVIDIA's libraries, past the public functions
+INTERNAL_LAUNCH = 48  # by one of NVIDIA's libraries, without a public function
 
 # What the GPU did. Times are nanoseconds; `name` indexes Records.names; a PEER_COPY's kind becomes COPY.
 WORK = np.dtype(
@@ -22,7 +22,7 @@ WORK = np.dtype(
         *[("device", "u2"), ("kind", "u1"), ("direction", "u1")],
     ]
 )
-# What the host asked for. `function` is a key of `library.functions()`.
+# What the host asked for. `function` is a key of `binding.functions()`.
 CALL = np.dtype(
     [
         *[("start", "i8"), ("end", "i8"), ("function", "u4"), ("thread", "u4"), ("correlation", "u4")],
@@ -30,8 +30,8 @@ CALL = np.dtype(
     ]
 )
 
-_PLACES = {1: "host to device", 2: "device to host", 8: "device to device", 9: "host to host", 10: "peer"}
-_PLACES |= {3: _PLACES[1], 4: _PLACES[2], 5: _PLACES[8], 6: _PLACES[8], 7: _PLACES[8]}  # CUDA arrays
+_DIRECTIONS = {1: "host to device", 2: "device to host", 8: "device to device", 9: "host to host", 10: "peer"}
+_DIRECTIONS |= {3: _DIRECTIONS[1], 4: _DIRECTIONS[2], 5: _DIRECTIONS[8], 6: _DIRECTIONS[8], 7: _DIRECTIONS[8]}  # CUDA arrays
 WITHIN_DEVICE = (5, 6, 7, 8)
 TO_HOST = (2, 4)
 
@@ -85,7 +85,7 @@ class Records(NamedTuple):
 
 
 class Decoder:
-    """`record_size(address)` and `read_name(address)` are all that it needs of the live library."""
+    """It uses CUPTI only through `record_size(address)` and `read_name(address)`."""
 
     def __init__(self, record_size: Callable[[int], int], read_name: Callable[[int], str]) -> None:
         self.names: list[str] = []
@@ -94,9 +94,9 @@ class Decoder:
         self._indexes: dict[str, int] = {}
 
     def decode(self, buffer: NDArray[np.uint8]) -> tuple[Rows, Rows]:
-        """The work and the calls in the valid part of one buffer."""
+        """Return the work and the calls in the valid part of one buffer."""
         words = buffer.view("u4")
-        starts = self._walk(words)
+        starts = self._record_starts(words)
         kinds = words[starts]
         work: list[Rows] = []
         calls: list[Rows] = []
@@ -110,8 +110,8 @@ class Decoder:
                     work.append(self._work(raw, kind))
         return joined(work, WORK), joined(calls, CALL)
 
-    def _walk(self, words: NDArray[np.uint32]) -> NDArray[np.intp]:
-        """Asking CUPTI for each record is ten times slower than asking once for the size of each kind."""
+    def _record_starts(self, words: NDArray[np.uint32]) -> NDArray[np.intp]:
+        """Step through the records by each kind's size. Asking CUPTI for each record is ten times slower."""
         kinds, sizes = words.data, self._words_by_kind
         starts: list[int] = []
         position, end = 0, len(words)
@@ -135,7 +135,7 @@ class Decoder:
         elif kind == FILL:
             work["name"] = self._index("memset")
         else:
-            work["name"] = self._named(raw["direction"], lambda way: f"copy {_PLACES.get(way, '')}".strip())
+            work["name"] = self._named(raw["direction"], lambda way: f"copy {_DIRECTIONS.get(way, '')}".strip())
         return work
 
     def _named(self, keys: Rows, name_of: Callable[[int], str]) -> Rows:
@@ -163,7 +163,7 @@ def _copied(raw: Rows, dtype: np.dtype[Any]) -> Rows:
 
 
 def joined(parts: Sequence[Rows], dtype: np.dtype[Any]) -> Rows:
-    """In order of start. NumPy moves rows several times faster as plain bytes than field by field."""
+    """Join rows in order of start. NumPy moves them several times faster as bytes than field by field."""
     plain = np.dtype((np.void, dtype.itemsize))
     rows: Rows = np.concatenate([np.empty(0, plain), *(part.view(plain) for part in parts)]).view(dtype)
     starts = rows["start"]

@@ -79,14 +79,14 @@ class Trace:
 
     @property
     def shared(self) -> bool:
-        """Whether another trace is open too."""
+        """Say whether another trace is open too."""
         return len(_open) > 1
 
     def drain(self, *, force: bool = False) -> Records:
-        """The records since the last drain. It also works once the trace has closed.
+        """Return the records since the last drain. This also works after the trace has closed.
 
-        CUPTI holds back a buffer until all of its work has finished, so wait for the GPU first. `force` takes
-        it regardless, and every open trace loses the times of that work: it is for after a fatal error.
+        Wait for the GPU first: CUPTI keeps a buffer until all of its work has finished. After a fatal error,
+        `force` takes it anyway, and every open trace loses the times of the unfinished work.
         """
         if self in _open:
             self.attachment.flush(force=force)
@@ -124,7 +124,7 @@ def is_open() -> bool:
 
 @contextmanager
 def own_work() -> Iterator[None]:
-    """Marks the waits and kernels inside as ours, so that a profile does not charge them to the user."""
+    """Mark the waits and kernels inside as ours, so that a profile does not charge them to the user."""
     traces = [trace for trace in _open if len(trace.own_spans) % 2 == 0]  # not those already in one
     for trace in traces:
         trace.own_spans.append(trace.now())

@@ -15,7 +15,7 @@ class AsyncPool(NamedTuple):
 
 @contextmanager
 def _pool(device: int) -> Iterator[Any]:
-    # In the default mode a pool call counts as unsafe, and ruins a capture on any thread.
+    # In the default mode a pool call counts as unsafe, and invalidates a graph capture on any thread.
     relaxed = api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
     mode = call("cuThreadExchangeStreamCaptureMode", relaxed)
     try:

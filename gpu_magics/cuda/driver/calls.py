@@ -19,7 +19,7 @@ def bindings_installed() -> bool:
 
 @cache
 def api() -> Any:
-    """`cuda.bindings.driver`, or None where that package or NVIDIA's driver is missing.
+    """Return `cuda.bindings.driver`, or None if that package or NVIDIA's driver is missing.
 
     Until CUDA has `started`, use it only for work on the device that the user asked for.
     """
@@ -42,26 +42,21 @@ def _library() -> ctypes.CDLL | None:
         return None
 
 
-def _is_uninitialised() -> bool:
-    """Asked without the bindings, whose first call looks up functions that an older driver lacks.
-
-    The driver logs those failures. Once it has logged anything and NVML has started, CUDA crashes in any
-    forked child (driver 580). This call logs nothing.
-    """
-    library = _library()
-    return library is not None and library.cuCtxGetCurrent(ctypes.byref(ctypes.c_void_p())) in _NOT_STARTED
-
-
 def started() -> bool:
-    """Whether something in this process has initialised CUDA. Asking does not."""
-    if not bindings_installed() or _is_uninitialised():
+    """Say whether something in this process has initialised CUDA. Asking does not initialise it.
+
+    It asks without the bindings, to work around a bug in driver 580. Their first call looks up functions
+    that the driver may lack, and the driver logs that. Once it has logged anything and NVML has started,
+    CUDA crashes in every forked child.
+    """
+    if not bindings_installed() or (library := _library()) is None:
         return False
-    return api() is not None and api().cuCtxGetCurrent()[0] not in _NOT_STARTED
+    return library.cuCtxGetCurrent(ctypes.byref(ctypes.c_void_p())) not in _NOT_STARTED and api() is not None
 
 
 @cache
 def version() -> int:
-    """The newest CUDA that the driver runs, as 1000 * major + 10 * minor."""
+    """Return the newest CUDA that the driver runs, as 1000 * major + 10 * minor."""
     return int(call("cuDriverGetVersion"))
 
 

@@ -1,4 +1,4 @@
-"""The contexts that the user's code has made, and how to visit one and leave no trace."""
+"""The contexts that the user's code has made."""
 
 from typing import NamedTuple
 from uuid import UUID
@@ -6,7 +6,6 @@ from uuid import UUID
 from gpu_magics.cuda.driver.calls import api, call, started
 
 _primary_handles: dict[int, int] = {}
-_primary_of_only_device: list["Context"] = []
 
 
 class Context(NamedTuple):
@@ -36,15 +35,13 @@ def current_context() -> Context | None:
 
 
 def primary_context(device: int) -> Context | None:
-    """The context that the CUDA runtime, and so every array library, uses on `device`, if it is active."""
+    """Return the context that the CUDA runtime and the array libraries use on `device`, if it is active."""
     if not call("cuDevicePrimaryCtxGetState", device)[1]:
         return None
     if device not in _primary_handles:
-        # The handle outlasts our reference, and a reference that we kept would keep the context alive.
+        # Release it at once, or we would keep the context alive. The handle stays valid.
         _primary_handles[device] = int(call("cuDevicePrimaryCtxRetain", device))
         call("cuDevicePrimaryCtxRelease", device)
-        if call("cuDeviceGetCount") == 1:
-            _primary_of_only_device.append(Context(_primary_handles[device], device))
     return Context(_primary_handles[device], device)
 
 
@@ -53,19 +50,8 @@ def primary_contexts() -> list[Context]:
     return [context for device in devices if (context := primary_context(device))]
 
 
-def only_context() -> Context | None:
-    """The usual case, quickly: there is one device, and its primary context is active and current."""
-    if only := _primary_of_only_device:
-        status, handle = (driver := api()).cuCtxGetCurrent()
-        if not status and int(handle) == only[0].handle and driver.cuDevicePrimaryCtxGetState(0)[2]:
-            return only[0]
-    return None
-
-
 def contexts_in_use() -> list[Context]:
-    """Every active primary context, and this thread's current one. Empty before CUDA has started."""
-    if only := only_context():
-        return [only]
+    """Return every active primary context, and this thread's current one. None exists before CUDA starts."""
     contexts = primary_contexts()
     current = current_context()
     return contexts if current is None or current in contexts else [*contexts, current]
@@ -78,7 +64,7 @@ def free_and_total_bytes(context: Context) -> tuple[int, int]:
 
 
 def device_uuids() -> list[str] | None:
-    """Each visible device's UUID (a MIG instance's own), by ordinal; None before CUDA has started."""
+    """Return the UUID of each visible device or MIG instance, or None before CUDA has started."""
     if not started():
         return None
     function = "cuDeviceGetUuid_v2" if hasattr(api(), "cuDeviceGetUuid_v2") else "cuDeviceGetUuid"

@@ -1,4 +1,4 @@
-"""Pairs of CUDA events that span every stream of a context. Pass `libraries.gate` before using them."""
+"""Pairs of CUDA events that span every stream of a context. Never use them during a graph capture."""
 
 import time
 from typing import Any
@@ -10,7 +10,7 @@ from gpu_magics.cuda.error import error_for
 
 
 class EventPair:
-    """Every argument is made ready beforehand, because the microseconds of `start` and `stop` are counted."""
+    """It prepares every argument in advance, because `start` and `stop` run inside the timed span."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -22,12 +22,12 @@ class EventPair:
             self._stop: Any = call("cuEventCreate", 0)
 
     def start(self) -> None:
-        """The context must be idle. A context event here would be stamped late, and read short."""
+        """Start, in an idle context. A context event would be recorded late, and shorten the time."""
         self._record(self._start)
 
     def stop(self) -> None:
         if not self._covers_context:
-            waits.wait_for_context(self._context)
+            waits.poll_until_idle([self._context])
             self._record(self._stop)
         elif status := self._record_context(self._handle, self._stop)[0]:
             raise error_for(int(status), "driver", call="cuCtxRecordEvent")
@@ -50,7 +50,7 @@ class EventPair:
         api().cuEventDestroy(self._stop)
 
     def _record(self, event: Any) -> None:
-        """A failure shows when the pair is read."""
+        """Record the event. If that fails, `seconds` raises."""
         if is_current(self._context):
             api().cuEventRecord(event, self._stream)
         else:

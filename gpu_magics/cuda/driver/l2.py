@@ -1,4 +1,4 @@
-"""Emptying the L2 cache of whatever it holds, by writing over a buffer larger than it."""
+"""Flushes the L2 cache, by writing to a buffer that is larger than the cache."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -7,12 +7,12 @@ from gpu_magics.cuda.driver.calls import api, call
 from gpu_magics.cuda.driver.contexts import Context
 from gpu_magics.cuda.hardware import hardware
 
-_CACHE_SIZES = 2  # lines are not replaced strictly by age, so one cache's worth leaves some behind
+_CACHE_SIZES = 2  # the cache does not always evict its oldest line, so its own size is not enough
 
 
 @contextmanager
 def l2_flusher(contexts: Sequence[Context]) -> Iterator[Callable[[], None]]:
-    """Gives the function that queues a flush on each device. The buffers bypass every library's pool."""
+    """Give a function that queues a flush on each device. Its buffers are in no library's pool."""
     buffers: list[tuple[Context, object, int]] = []
 
     def flush() -> None:

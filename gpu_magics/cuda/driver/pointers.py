@@ -1,4 +1,4 @@
-"""What lies at an address. Asking reads none of it, so a wrong address cannot fault."""
+"""What kind of memory a pointer points to. Asking does not read it, so a wrong pointer cannot fault."""
 
 from contextlib import nullcontext
 from functools import cache
@@ -21,11 +21,11 @@ _ATTRIBUTES = (
 
 
 class Region(NamedTuple):
-    """One allocation as the driver knows it. Memory from a library's pool lies in a larger one."""
+    """One allocation as the driver knows it. An array from a library's pool is a part of one."""
 
     kind: Literal["device", "managed", "pinned"]
     device: int
-    identity: int  # never reused, though its address is
+    identity: int  # never used again, unlike an address
     start: int
     end: int
     mapped_elsewhere: bool = False  # pinned memory that a kernel must reach by another address
@@ -37,10 +37,10 @@ def _keys() -> list[Any]:
 
 
 def region_at(address: int) -> Region | None:
-    """None for ordinary host memory, and for an address that was freed or never allocated."""
+    """Return None for ordinary host memory, and for an address that was freed or never allocated."""
     if not started() or not 0 < address < 2**64:
         return None
-    # The plural call answers with zeros where the singular one fails, and a failure would show in a trace.
+    # cuPointerGetAttribute would fail for host memory, and a trace would report that. This call gives zeros.
     memory_type, managed, device, identity, start, size, on_device = map(
         int, call("cuPointerGetAttributes", len(_ATTRIBUTES), _keys(), address)
     )
@@ -54,7 +54,7 @@ def region_at(address: int) -> Region | None:
 
 
 def locate(address: int, nbytes: int) -> Region:
-    """The allocation that holds all of these bytes. Refuses a range that a read would overrun."""
+    """Return the allocation that holds all of these bytes. Refuse a range that goes beyond it."""
     region = region_at(address)
     if region is None:
         raise BadValue(
@@ -72,7 +72,7 @@ def locate(address: int, nbytes: int) -> Region:
 
 
 def _mapped_until(address: int, limit: int, device: int) -> int:
-    """A range that was reserved with cuMemAddressReserve is mapped piece by piece, and may have holes."""
+    """Return where mapped memory ends. A range from cuMemAddressReserve can have unmapped holes."""
     with contexts.primary_context(device) or nullcontext():
         while address < limit and region_at(address):
             status, start, size = api().cuMemGetAddressRange(address)

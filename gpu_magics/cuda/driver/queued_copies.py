@@ -14,7 +14,7 @@ def copy_now(target: int, source: int, nbytes: int) -> None:
 
 
 def queue_copy(target: int, source: int, nbytes: int, stream: int, owners: object) -> None:
-    """Keeps `owners` until the copy is over: a pool would hand their memory to someone else at once."""
+    """Queue a copy, and keep `owners` alive until it ends, so that no pool gives their memory away."""
     call("cuMemcpyAsync", target, source, nbytes, stream)
     if not waits.stream_is_capturing(stream):
         event = call("cuEventCreate", api().CUevent_flags.CU_EVENT_DISABLE_TIMING)
@@ -23,7 +23,7 @@ def queue_copy(target: int, source: int, nbytes: int, stream: int, owners: objec
 
 
 def forget_finished_copies() -> None:
-    """Not during a graph capture, which asking after an event would ruin."""
+    """Let go of the finished copies' owners. Never call it during a graph capture, which it would ruin."""
     for event in list(_in_flight):
         if api().cuEventQuery(event)[0] != NOT_READY and _in_flight.pop(event, None) is not None:
             api().cuEventDestroy(event)

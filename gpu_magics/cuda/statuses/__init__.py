@@ -1,4 +1,4 @@
-"""The statuses of ten CUDA libraries, as data. Needs no GPU and no CUDA package."""
+"""The statuses of ten CUDA libraries, as data. They need no GPU and no CUDA package."""
 
 import re
 import tomllib
@@ -58,20 +58,20 @@ class Status(Displayable):
 
 
 def explain(code: SupportsIndex | str, library: str | None = None) -> Status:
-    """What a status means: its name, description, usual causes, next step, and whether it is fatal.
+    """Say what a status means: its name, description, usual causes, next step, and whether it is fatal.
 
-    `code` is a number, an enum, or a name such as "cudaErrorIllegalAddress". A name or an enum brings its own
-    library; a number is the runtime's unless `library` is another of: driver, cufft, cublas, cusolver,
+    `code` is a number, an enum, or a name such as "cudaErrorIllegalAddress". A name or an enum tells its own
+    library. A number is the runtime's, unless `library` is one of: driver, cufft, cublas, cusolver,
     nvptxcompiler, cusparse, curand, nvrtc, nvjitlink.
     """
     library = library and known_library(library)
     if isinstance(code, str):
         if not re.fullmatch(r"\s*-?\d{1,20}\s*", code):
-            return _agreeing(_named(code.strip()), library)
+            return _require_library(_named(code.strip()), library)
         code = int(code)
     if isinstance(code, bool) or not isinstance(code, SupportsIndex):
         raise BadType(f"a CUDA status is an int, an enum or a name, not {type(code).__name__}")
-    return _agreeing(_status(library_of(code) or library or "runtime", index(code)), library)
+    return _require_library(_status(library_of(code) or library or "runtime", index(code)), library)
 
 
 def known_library(library: str) -> str:
@@ -81,7 +81,7 @@ def known_library(library: str) -> str:
 
 
 def library_of(code: object) -> str | None:
-    """The library that an enum's member belongs to, by its name or else by its module's."""
+    """Return the library that an enum's member belongs to, by its name or else by its module's."""
     if not isinstance(name := getattr(code, "name", None), str):
         return None
     library, number = _by_name().get(name.lower(), (None, None))
@@ -91,7 +91,7 @@ def library_of(code: object) -> str | None:
     return next((library for library in TITLES if module.startswith(library)), None)
 
 
-def _agreeing(status: Status, library: str | None) -> Status:
+def _require_library(status: Status, library: str | None) -> Status:
     if library not in (None, status.library):
         raise BadValue(f"{status.name} is a status of {status.library}, not of {library}")
     return status
