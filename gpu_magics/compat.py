@@ -2,12 +2,13 @@
 
 import operator
 import sys
+from enum import IntEnum
 from typing import Any
 
 from gpu_magics import libraries
 from gpu_magics.cpp.byte_order import swap_endian
 from gpu_magics.cpp.c_types import dtype_of, is_bfloat16
-from gpu_magics.cuda.data_types import C_TYPES, CType, CudaDataType
+from gpu_magics.cuda.data_types import C_TYPES, CType
 from gpu_magics.cuda.hardware import cores_per_sm
 from gpu_magics.errors import BadType, BadValue
 
@@ -22,6 +23,7 @@ __all__ = [
 ]
 
 THREADS_PER_BLOCK = 256
+CudaDataType = IntEnum("CudaDataType", [each.code for each in C_TYPES.values() if each.code])  # type: ignore[misc]
 
 
 def round_up_division(multiple: int, x: int) -> int:
@@ -39,7 +41,7 @@ def cuda_data_type(dtype: Any) -> CudaDataType:
     """Return the `cudaDataType`, an int, for a NumPy, PyTorch or JAX dtype or a C name."""
     if (code := _lookup(dtype).code) is None:
         raise BadType(f"there is no cudaDataType for {dtype}")
-    return code
+    return CudaDataType(code[1])
 
 
 def c_type(dtype: Any) -> str:

@@ -1,11 +1,9 @@
 """Lists the devices and the features that work on this machine."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from gpu_magics.checks.sanitizer.tool import why_no_sanitizer
 from gpu_magics.cuda import devices, nvml, presence
@@ -15,10 +13,8 @@ from gpu_magics.cuda.nvrtc import why_no_compiler
 from gpu_magics.cuda.specs import Specs, specs_of
 from gpu_magics.display import units
 from gpu_magics.display.blocks import Block, Displayable, Headline, Note
+from gpu_magics.display.dataframes import DataFrame, frame
 from gpu_magics.display.table import Column, Table
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 class Feature(NamedTuple):
@@ -27,7 +23,7 @@ class Feature(NamedTuple):
     reason: str | None  # why not, and the command that fixes it
 
 
-def device_info(device: int | None = None) -> DeviceInfo:
+def device_info(device: int | None = None) -> "DeviceInfo":
     """Describe every visible device, or one, and the features that work here. This does not start CUDA."""
     chosen = devices.visible() if device is None else [devices.device(device)]
     cuda = nvml.cuda_version() or (calls.version() if calls.started() else None)
@@ -98,19 +94,15 @@ class DeviceInfo(Displayable):
     notes: tuple[str, ...]
 
     @property
-    def devices(self) -> pd.DataFrame:
+    def devices(self) -> DataFrame:
         """A row for each device: bytes, Hz, bits and bytes a second, with <NA> for what is not known."""
-        import pandas as pd
-
-        figures = {field: "Int64" for field, _, _ in _ROWS[1:]}
-        return pd.DataFrame(self.specs, columns=Specs._fields).astype(figures)
+        dtypes = dict.fromkeys(Specs._fields, "Int64")
+        return frame(self.specs, **dtypes | {"device": "int64", "name": None, "compute_capability": None})
 
     @property
-    def features(self) -> pd.DataFrame:
+    def features(self) -> DataFrame:
         """A row for each feature: whether it `works` on a GPU here, and if not the `reason`."""
-        import pandas as pd
-
-        return pd.DataFrame(self.support)
+        return frame(self.support, feature=None, works="bool", reason=None)
 
     def _blocks(self) -> Iterator[Block]:
         if self.no_gpu:

@@ -49,17 +49,4 @@ class CheckReport(Displayable):
             yield from (Verbatim(text) if text[:1] == " " else Note(text) for text in error.details)
         yield from map(Note, self.notes)
         if self.log:
-            yield _Log(self.log)
-
-
-@dataclass(frozen=True)
-class _Log:
-    """Folded in HTML, and left out of plain text, where it would hide the findings."""
-
-    content: str
-
-    def text(self) -> str:
-        return ""
-
-    def html(self) -> str:
-        return Folded("compute-sanitizer's log", [Verbatim(self.content)]).html()
+            yield Folded("compute-sanitizer's log", [Verbatim(self.log)], in_text=False)

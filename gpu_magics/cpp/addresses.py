@@ -6,7 +6,6 @@ import os
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpu_magics.errors import BadType, BadValue
 
@@ -49,7 +48,7 @@ def _integer(value: Any, rule: str) -> int:
         raise BadType(f"{rule}, not {type(value).__name__}") from None
 
 
-def read_host(address: int, nbytes: int) -> NDArray[np.uint8] | None:
+def read_host(address: int, nbytes: int) -> np.ndarray | None:
     """Copy host memory, or return None. Through a pipe, a bad address gives an error and not a crash."""
     copied = bytearray()
     reader, writer = os.pipe()

@@ -5,7 +5,6 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpu_magics.arrays.frames.convert import to_numpy
 from gpu_magics.arrays.reading.transfer import context_of
@@ -29,7 +28,7 @@ class Exported(OwnArray):
         return self._layout.shape
 
     @property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> np.dtype:
         return value_dtype(self._layout)
 
     @property
@@ -51,7 +50,7 @@ class Exported(OwnArray):
             raise BadType("a single element has no length")
         return self.shape[0]
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         """Copy to the host. Without this, NumPy would see one Python object, or read each element alone."""
         if copy is False:
             raise BadValue("NumPy cannot read device memory without a copy")

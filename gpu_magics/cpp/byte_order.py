@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpu_magics.arrays.frames.convert import to_numpy
 from gpu_magics.arrays.reading.dense import DeviceDense, as_dense
@@ -46,7 +45,7 @@ def swap_endian(x: Any) -> Any:
         return library.from_cupy(swapped, x.dtype) if library else swapped
 
 
-def swapped_order(dtype: np.dtype[Any]) -> NDArray[np.uint32]:
+def swapped_order(dtype: np.dtype) -> np.ndarray:
     """Return the position that each byte of a swapped element comes from."""
     # A position may not fit in one byte, so NumPy swaps each of its four bytes separately.
     digits = np.arange(dtype.itemsize, dtype=np.uint32).view(np.uint8).reshape(-1, 4).T.copy()

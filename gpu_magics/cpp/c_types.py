@@ -21,7 +21,7 @@ _VECTOR = re.compile(r"(?:__)?(u?(?:char|short|int|long|longlong)|half|float|dou
 _CTYPES_POINTERS = (ctypes._Pointer, ctypes._CFuncPtr, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_wchar_p)  # type: ignore[attr-defined]
 
 
-def dtype_of(kind: Any) -> np.dtype[Any]:
+def dtype_of(kind: Any) -> np.dtype:
     """Convert a type to a dtype. C names come before NumPy's, so "float" is float32 and "int" is int32."""
     try:
         if isinstance(kind, type) and issubclass(kind, (ctypes.Structure, ctypes.Union, *_CTYPES_POINTERS)):
@@ -43,7 +43,7 @@ def is_bfloat16(kind: object) -> bool:
     return isinstance(kind, str) and _DTYPE_NAMES.get(kind) == "bfloat16"
 
 
-def _from_name(name: str) -> np.dtype[Any]:
+def _from_name(name: str) -> np.dtype:
     if name.rstrip().endswith("*"):
         return np.dtype(np.uintp)
     words = [
@@ -61,7 +61,7 @@ def _from_name(name: str) -> np.dtype[Any]:
     return np.dtype(bare.removesuffix("_t") if re.fullmatch(r"u?int\d+_t", bare) else name)
 
 
-def _from_ctypes(kind: Any) -> np.dtype[Any]:
+def _from_ctypes(kind: Any) -> np.dtype:
     """Convert a ctypes type. NumPy's own conversion refuses pointers, which most CUDA structs hold."""
     if issubclass(kind, _CTYPES_POINTERS):
         return np.dtype(np.uintp)
@@ -74,7 +74,7 @@ def _from_ctypes(kind: Any) -> np.dtype[Any]:
     if issubclass(kind, ctypes.Union):
         raise BadType(f"{kind.__name__} is a union; give the type of the member that is in use")
     if not issubclass(kind, ctypes.Structure):
-        simple: np.dtype[Any] = np.dtype(kind)
+        simple: np.dtype = np.dtype(kind)
         return simple
     fields = [field for base in reversed(kind.__mro__) for field in vars(base).get("_fields_", ())]
     if not fields or any(len(field) > 2 for field in fields):

@@ -3,7 +3,6 @@
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpu_magics.arrays.frames.convert import to_numpy
 from gpu_magics.arrays.reading.transfer import context_of, wait_or_refuse
@@ -66,7 +65,7 @@ class DeviceVec(Exported):
             self._resize(values.size)
         self._copy_bytes(self.ptr, values.ctypes.data, values.nbytes, handle, values)
 
-    def download(self, out: NDArray[Any] | None = None, stream: Any = None) -> NDArray[Any]:
+    def download(self, out: np.ndarray | None = None, stream: Any = None) -> np.ndarray:
         """Copy the vector to the start of `out`, or into a new array, and return that array.
 
         With a `stream` the copy is only queued, and a new array is pinned. Read it once the stream is done.
@@ -92,7 +91,7 @@ class DeviceVec(Exported):
     def __repr__(self) -> str:
         return f"DeviceVec({self._summary()})"
 
-    def __reduce__(self) -> tuple[type, tuple[NDArray[Any]]]:
+    def __reduce__(self) -> tuple[type, tuple[np.ndarray]]:
         return DeviceVec, (self.download(),)
 
     def _facts(self) -> ArrayFacts:
@@ -101,11 +100,11 @@ class DeviceVec(Exported):
         assert cupy_library is not None
         return ArrayFacts(self.shape, str(self.dtype), cupy_library.facts(block).allocations)
 
-    def _allocate(self, size: int, dtype: np.dtype[Any]) -> None:
+    def _allocate(self, size: int, dtype: np.dtype) -> None:
         # Allocated as bytes, because CuPy lacks most structured types.
         self._adopt(cupy_tools.import_cupy("DeviceVec").empty(size * dtype.itemsize, np.uint8), dtype)
 
-    def _adopt(self, block: Any, dtype: np.dtype[Any]) -> None:
+    def _adopt(self, block: Any, dtype: np.dtype) -> None:
         shape = (block.size // dtype.itemsize,)
         self._layout = DeviceBuffer(block.data.ptr, shape, (dtype.itemsize,), dtype, block.device.id, block)
         cupy_tools.point_at(self, block)
@@ -131,7 +130,7 @@ class DeviceVec(Exported):
                 queued_copies.queue_copy(target, source, nbytes, stream, (self._layout.owner, host))
 
 
-def vector_owning(block: Any, dtype: np.dtype[Any]) -> DeviceVec:
+def vector_owning(block: Any, dtype: np.dtype) -> DeviceVec:
     """Make a vector that takes over a contiguous CuPy array of bytes."""
     vector = DeviceVec.__new__(DeviceVec)
     vector._adopt(block, dtype)

@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.recfunctions import unstructured_to_structured
-from numpy.typing import NDArray
 
 from gpu_magics.arrays.frames.convert import to_numpy
 from gpu_magics.cpp.c_types import dtype_of
 from gpu_magics.errors import BadType, BadValue
 
 
-def host_elements(data: Any, dtype: np.dtype[Any] | None) -> NDArray[Any]:
+def host_elements(data: Any, dtype: np.dtype | None) -> np.ndarray:
     """Return a flat, contiguous array of `dtype`. Copy only if needed, because `data` may be pinned."""
     if isinstance(data, ctypes.Array):
         values = np.frombuffer(memoryview(data), dtype_of(data._type_))
@@ -29,7 +28,7 @@ def host_elements(data: Any, dtype: np.dtype[Any] | None) -> NDArray[Any]:
     return np.ascontiguousarray(values if values.dtype == dtype else _converted(values, dtype)).reshape(-1)
 
 
-def _from_sequence(data: Any, dtype: np.dtype[Any] | None) -> NDArray[Any]:
+def _from_sequence(data: Any, dtype: np.dtype | None) -> np.ndarray:
     try:
         if dtype is not None and dtype.names and not (data and _field_type(dtype)):
             return np.array([tuple(element) for element in data], dtype)
@@ -39,13 +38,13 @@ def _from_sequence(data: Any, dtype: np.dtype[Any] | None) -> NDArray[Any]:
         raise BadValue(f"the list does not hold elements of {dtype or 'one type'}: {error}") from None
 
 
-def _field_type(dtype: np.dtype[Any]) -> str | None:
+def _field_type(dtype: np.dtype) -> str | None:
     """Return the number type of the fields if they all have the same one, as in float3."""
     types = {dtype[name].str for name in dtype.names or ()}
     return types.pop() if len(types) == 1 and dtype[0].kind in "biuf" else None
 
 
-def _converted(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+def _converted(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Convert to `dtype`. Floats may be rounded, but any other change of value is refused."""
     real = values.dtype.kind in "biuf"
     field = _field_type(dtype)

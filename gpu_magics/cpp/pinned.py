@@ -4,7 +4,6 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpu_magics.cpp.addresses import shape_of
 from gpu_magics.cpp.c_types import dtype_of
@@ -13,7 +12,7 @@ from gpu_magics.host.host_memory import require_room
 from gpu_magics.libraries.cupy_tools import allocate_pinned
 
 
-def pinned_array(shape: Any, dtype: Any, *, flags: int = 0) -> NDArray[Any]:
+def pinned_array(shape: Any, dtype: Any, *, flags: int = 0) -> np.ndarray:
     """Make an uninitialised NumPy array in page-locked memory, so that copies can overlap with other work.
 
     `flags` is cudaHostAlloc's, a sum of 1 (portable), 2 (mapped) and 4 (write-combined). The memory is freed

@@ -1,12 +1,10 @@
 """Collects vectors from a loop, or from inside a C++ library."""
 
-from __future__ import annotations
-
 import ctypes
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from numpy.typing import NDArray
 
@@ -14,11 +12,9 @@ from gpu_magics.arrays.frames.convert import to_numpy
 from gpu_magics.cpp.record_callback import attached
 from gpu_magics.display import units
 from gpu_magics.display.blocks import Block, Displayable, Headline, Note
+from gpu_magics.display.dataframes import DataFrame
 from gpu_magics.display.table import Column, Table
 from gpu_magics.errors import BadType
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _SHOWN = 10
 
@@ -45,7 +41,7 @@ class Recorder(Displayable):
         with attached(cdll, types or {}, self._keep):
             yield self
 
-    def to_frame(self) -> pd.DataFrame:
+    def to_frame(self) -> DataFrame:
         """Return a column for each record, flattened in C order. Short columns end in <NA>.
 
         A column is named by its label, or else by its number. A repeated label is numbered: `u[0]`, `u[1]`.

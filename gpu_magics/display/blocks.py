@@ -103,14 +103,15 @@ class Verbatim:
 
 @dataclass(frozen=True)
 class Folded:
-    """Detail under a title that opens and closes. As text, it is always open."""
+    """Detail under a title that opens and closes. As text, it is always open, or else left out."""
 
     title: str
     content: Sequence[Block]
     open: bool = False
+    in_text: bool = True
 
     def text(self) -> str:
-        return f"{self.title}\n{indent(as_text(self.content), '  ')}"
+        return f"{self.title}\n{indent(as_text(self.content), '  ')}" if self.in_text else ""
 
     def html(self) -> str:
         summary = f'<summary style="cursor:pointer">{_prose(self.title)}</summary>'

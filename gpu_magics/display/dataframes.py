@@ -1,16 +1,16 @@
 """Builds a DataFrame from rows. pandas is imported only then, because it loads slowly."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from pandas import DataFrame as DataFrame
+else:
+    DataFrame = "pd.DataFrame"  # for annotations, in modules that must load without pandas
 
 
-def frame(rows: Iterable[Sequence[object]], **dtypes: str) -> pd.DataFrame:
-    """Make a column for each keyword. In an "Int64" column, None becomes <NA> and never 0."""
+def frame(rows: Iterable[Sequence[object]], **dtypes: str | None) -> DataFrame:
+    """Make a column for each keyword, of pandas' choice for None. In "Int64", None becomes <NA>, never 0."""
     import pandas as pd
 
     columns = list(zip(*rows, strict=True)) or [()] * len(dtypes)

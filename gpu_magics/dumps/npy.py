@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.format import MAGIC_PREFIX, open_memmap
-from numpy.typing import NDArray
 
 from gpu_magics.dumps.files import write_all
 from gpu_magics.errors import BadValue
@@ -17,7 +16,7 @@ from gpu_magics.errors import BadValue
 _COUNT = re.compile(rb"'shape': \((\d+)([\d, ]*\), \}) *\n\Z")
 
 
-def map_records(path: Path) -> np.memmap[Any, Any]:
+def map_records(path: Path) -> np.memmap:
     """Map the file into memory. This reads only the header, and never unpickles."""
     try:
         return open_memmap(path, "r")
@@ -26,7 +25,7 @@ def map_records(path: Path) -> np.memmap[Any, Any]:
         raise BadValue(f"not a .npy file that can be read: {cause}") from None
 
 
-def append_npy(file: FileIO, values: NDArray[Any]) -> None:
+def append_npy(file: FileIO, values: np.ndarray) -> None:
     """Append a record. The count in the header changes last, so readers never see half a record."""
     if not file.read(1):
         no_records = BytesIO()
@@ -47,7 +46,7 @@ def append_npy(file: FileIO, values: NDArray[Any]) -> None:
     write_all(file, new_shape.ljust(room))
 
 
-def _matching_records(path: Path, values: NDArray[Any]) -> tuple[int, int]:
+def _matching_records(path: Path, values: np.ndarray) -> tuple[int, int]:
     records = map_records(path)
     if not records.ndim or not records.flags.c_contiguous:
         raise BadValue("it holds a single value, or an array in Fortran order, and not a stack of records")

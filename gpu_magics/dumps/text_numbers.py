@@ -6,7 +6,6 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpu_magics.errors import BadType, BadValue
 
@@ -21,7 +20,7 @@ _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?:[,' \u00a0\u202f\u2019]\d{3})+(?:\.\
 _SWAP_MARKS = str.maketrans(",.", ".,")
 
 
-def format_numbers(values: NDArray[Any], separator: str, decimal: str) -> str:
+def format_numbers(values: np.ndarray, separator: str, decimal: str) -> str:
     """Format a line. Floats are written as doubles, because the file does not store their type."""
     numbers: list[Any] = (values.astype(np.uint8) if values.dtype.kind == "b" else values).tolist()
     line = separator.join(map(_complex if values.dtype.kind == "c" else repr, numbers))
@@ -34,7 +33,7 @@ def format_numbers(values: NDArray[Any], separator: str, decimal: str) -> str:
     return line.replace(".", decimal)
 
 
-def require_text_dtype(dtype: np.dtype[Any]) -> None:
+def require_text_dtype(dtype: np.dtype) -> None:
     if dtype.kind not in "biufc" or dtype.itemsize > (16 if dtype.kind == "c" else 8):
         raise BadType(f"a text dump holds plain numbers of up to 64 bits, not {dtype}; use a .npy file")
 
@@ -49,7 +48,7 @@ def has_seven_decimals(cells: Sequence[str], decimal: str) -> bool:
     return bool(_SEVEN_DECIMALS.search(line)) and not re.search(r"\.\d{8}", line)
 
 
-def parse_numbers(cells: Sequence[str], decimal: str) -> NDArray[Any]:
+def parse_numbers(cells: Sequence[str], decimal: str) -> np.ndarray:
     """Parse cells as the first of int64, uint64, float64 and complex128 that holds them all."""
     plain = cells if decimal == "." else [cell.translate(_SWAP_MARKS) for cell in cells]
     line = "".join(plain)

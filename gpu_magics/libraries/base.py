@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpu_magics.cuda.driver.contexts import Context
+from gpu_magics.libraries.peaks import PeakMeter
 
 if TYPE_CHECKING:
     import numpy as np
     import pandas as pd
-    from numpy.typing import NDArray
 
 PickleRecipe = tuple[Any, ...] | None  # as from `__reduce__`; None where pickle's own way is right
 
@@ -50,35 +50,16 @@ class Pool(NamedTuple):
         return self.in_use + self.cached
 
 
-class Level(NamedTuple):
-    """A library's bytes in use on one device, now and at their highest since the last reading."""
-
-    in_use: int
-    peak: int
-    exact: bool  # otherwise the true peak may have been higher
-
-
-class PeakMeter:
-    """Follows one library's bytes in use between readings. Meters nest."""
-
-    def read(self) -> dict[int, Level]:
-        """Return each device's level, and start the next interval."""
-        raise NotImplementedError
-
-    def close(self) -> None:
-        """Remove whatever the meter installed."""
-
-
 class DeviceBuffer(NamedTuple):
     """Where an array's elements lie in device memory. Valid while `owner` is alive."""
 
     address: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # in bytes; may be zero or negative
-    dtype: np.dtype[Any]  # as stored: unsigned integers where `values` is set
+    dtype: np.dtype  # as stored: unsigned integers where `values` is set
     device: int
     owner: object
-    values: NDArray[Any] | None = None  # for types that NumPy lacks: the exact value of each bit pattern
+    values: np.ndarray | None = None  # for types that NumPy lacks: the exact value of each bit pattern
 
 
 class Library:
@@ -137,8 +118,8 @@ class Library:
 
     # Waiting
 
-    def current_streams(self, context: Context) -> Iterable[int]:
-        """Return the streams on which this thread would launch in `context`, which is current."""
+    def streams(self, context: Context, find: Callable[[type], list[Any]]) -> Iterable[int]:
+        """Return the streams that may be capturing. `find` searches the user's variables for a class."""
         return ()
 
     def wait_for_dispatch(self) -> bool:
@@ -155,7 +136,7 @@ class Library:
         """Locate the array, if it is one strided block on one CUDA device. Does not wait for its streams."""
         return None
 
-    def host_copy(self, array: Any) -> NDArray[Any]:
+    def host_copy(self, array: Any) -> np.ndarray:
         """Copy the exact values with the library's own functions. Types that NumPy lacks are widened."""
         raise NotImplementedError
 
@@ -171,7 +152,7 @@ class Library:
         """Whether it is a sparse array or a data frame, which `table` copies in place of `host_copy`."""
         return False
 
-    def table(self, array: Any) -> pd.DataFrame | Mapping[str, NDArray[Any]]:
+    def table(self, array: Any) -> pd.DataFrame | Mapping[str, np.ndarray]:
         raise NotImplementedError
 
     # Running under compute-sanitizer
@@ -186,7 +167,7 @@ class Library:
         """In the child, compile kernels with line info. `save_source` gives a kernel's source a file name."""
 
 
-class BorrowingLibrary(Library):
+class Borrower(Library):
     """A library whose arrays can use memory that another library's array owns."""
 
     def __init__(self, library_of: Callable[[type], Library | None]) -> None:

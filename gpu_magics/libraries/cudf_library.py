@@ -6,7 +6,7 @@ from typing import Any
 import cudf
 import pandas as pd
 
-from gpu_magics.libraries.base import Allocation, ArrayFacts, BorrowingLibrary
+from gpu_magics.libraries.base import Allocation, ArrayFacts, Borrower
 
 _PACKAGES = ("cudf", "pylibcudf")
 
@@ -16,7 +16,7 @@ def _to_pandas(column: Any) -> Any:
     return column.to_pandas(nullable=column.dtype.kind in "iub" and column.null_count > 0)
 
 
-class Cudf(BorrowingLibrary):
+class Cudf(Borrower):
     name = "cuDF"
 
     def array_types(self) -> tuple[type, ...]:

@@ -12,24 +12,14 @@ from typing import Any, NamedTuple
 import cupy
 import numpy as np
 from cupy.cuda import memory
-from numpy.typing import NDArray
 
 from gpu_magics.cuda.driver import async_pool
 from gpu_magics.cuda.driver.contexts import Context, primary_contexts
 from gpu_magics.cuda.error import CudaError
-from gpu_magics.libraries.base import (
-    Allocation,
-    ArrayFacts,
-    BorrowingLibrary,
-    DeviceBuffer,
-    Level,
-    PeakMeter,
-    PickleRecipe,
-    Pool,
-)
+from gpu_magics.libraries.base import Allocation, ArrayFacts, Borrower, DeviceBuffer, PickleRecipe, Pool
 from gpu_magics.libraries.layout import byte_range
 from gpu_magics.libraries.numpy_library import decodable, dtype_name, widened
-from gpu_magics.libraries.peaks import CounterMeter, Counters, SharedCounter
+from gpu_magics.libraries.peaks import CounterMeter, Counters, Level, PeakMeter, SharedCounter
 
 _DEFAULT, _CUSTOM, _ASYNC = "CuPy", "CuPy custom", "CuPy async"
 # A pool over one of these holds memory that is counted elsewhere, or that may not be on the device at all.
@@ -197,7 +187,7 @@ def _parts(array: Any) -> list[Any]:
 _data, _shape, _dtype = (getattr(cupy.ndarray, name).__get__ for name in ("data", "shape", "dtype"))
 
 
-class CuPy(BorrowingLibrary):
+class CuPy(Borrower):
     name = "CuPy"
     limit_pattern = "limit set to: {size}"
 
@@ -280,8 +270,9 @@ class CuPy(BorrowingLibrary):
         in_a_library = type(error).__module__.startswith("cupy") and "_ALLOC_FAILED" in str(error)
         return in_a_library or isinstance(error, memory.OutOfMemoryError)
 
-    def current_streams(self, context: Context) -> Iterable[int]:
-        return (cupy.cuda.get_current_stream(context.device).ptr,)
+    def streams(self, context: Context, find: Callable[[type], list[Any]]) -> Iterable[int]:
+        # Unlike PyTorch's, a CuPy stream can capture without being the current one.
+        return [each.ptr for each in (cupy.cuda.get_current_stream(context.device), *find(cupy.cuda.Stream))]
 
     def wait_unaided(self, array: Any) -> bool:
         device = _parts(array)[0].device
@@ -298,7 +289,7 @@ class CuPy(BorrowingLibrary):
             DeviceBuffer(data.ptr, array.shape, array.strides, array.dtype, data.device_id, array)
         )
 
-    def host_copy(self, array: Any) -> NDArray[Any]:
+    def host_copy(self, array: Any) -> np.ndarray:
         return widened(array.get(), copy=False)
 
     def from_cupy(self, array: Any, dtype: Any) -> Any:
@@ -307,7 +298,7 @@ class CuPy(BorrowingLibrary):
     def is_table(self, array: Any) -> bool:
         return not isinstance(array, cupy.ndarray)
 
-    def table(self, array: Any) -> Mapping[str, NDArray[Any]]:
+    def table(self, array: Any) -> Mapping[str, np.ndarray]:
         matrix = array.tocsc() if array.format == "dia" else array
         if matrix.format == "coo":
             rows, columns = matrix.row.get(), matrix.col.get()
@@ -354,7 +345,7 @@ class CuPy(BorrowingLibrary):
             cupy.cuda.runtime.setDevice(device)
 
 
-def _upload(content: NDArray[Any], device: int, *view: Any) -> Any:
+def _upload(content: np.ndarray, device: int, *view: Any) -> Any:
     with cupy.cuda.Device(device):
         return _view(cupy.asarray(content, blocking=True), *view)
 

@@ -4,7 +4,6 @@ import ctypes
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpu_magics.errors import BadType
 from gpu_magics.libraries import narrow_floats
@@ -38,7 +37,7 @@ class _Tensor(ctypes.Structure):
     )
 
 
-def _element(tensor: _Tensor) -> tuple[np.dtype[Any], NDArray[Any] | None]:
+def _element(tensor: _Tensor) -> tuple[np.dtype, np.ndarray | None]:
     for name, form in narrow_floats.FORMATS.items():
         if (tensor.code, tensor.bits) == (form.dlpack_code, form.bits):
             return narrow_floats.decoding(name)

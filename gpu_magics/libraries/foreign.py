@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpu_magics.cuda.driver import pointers
 from gpu_magics.cuda.presence import require_cuda
@@ -15,7 +14,7 @@ from gpu_magics.libraries.base import DeviceBuffer
 from gpu_magics.libraries.layout import byte_range, contiguous_steps, value_dtype
 
 
-def read(array: Any) -> DeviceBuffer | NDArray[Any] | None:
+def read(array: Any) -> DeviceBuffer | np.ndarray | None:
     """Return the array's device buffer, or its host values (perhaps a view), or None if it is no array."""
     if isinstance(array, type):
         return None
@@ -40,7 +39,7 @@ def read(array: Any) -> DeviceBuffer | NDArray[Any] | None:
     return None
 
 
-def _from_interface(array: object, interface: Mapping[str, Any], dtype: np.dtype[Any]) -> DeviceBuffer:
+def _from_interface(array: object, interface: Mapping[str, Any], dtype: np.dtype) -> DeviceBuffer:
     if interface.get("mask") is not None:
         raise BadType("the array has a mask, so some of its values mean nothing; fill them in first")
     if dtype.hasobject:
@@ -50,7 +49,7 @@ def _from_interface(array: object, interface: Mapping[str, Any], dtype: np.dtype
     return DeviceBuffer(int(interface["data"][0] or 0), shape, tuple(map(int, strides)), dtype, 0, array)
 
 
-def _checked(buffer: DeviceBuffer) -> DeviceBuffer | NDArray[Any]:
+def _checked(buffer: DeviceBuffer) -> DeviceBuffer | np.ndarray:
     """Check that the buffer is valid device memory. Reading a stale one in a kernel would be fatal."""
     if 0 in buffer.shape:
         return np.empty(buffer.shape, value_dtype(buffer))
@@ -58,7 +57,7 @@ def _checked(buffer: DeviceBuffer) -> DeviceBuffer | NDArray[Any]:
     return buffer._replace(device=pointers.locate(*byte_range(buffer)).device)
 
 
-def _host_view(buffer: DeviceBuffer) -> NDArray[Any]:
+def _host_view(buffer: DeviceBuffer) -> np.ndarray:
     if 0 in buffer.shape:
         return np.empty(buffer.shape, value_dtype(buffer))
     lowest, nbytes = byte_range(buffer)

@@ -8,13 +8,12 @@ from typing import Any
 import jax
 import numpy as np
 from jax._src import xla_bridge
-from numpy.typing import NDArray
 
 from gpu_magics.cuda.driver.contexts import Context
 from gpu_magics.errors import BadType, BadValue
-from gpu_magics.libraries.base import Allocation, ArrayFacts, DeviceBuffer, Library, PeakMeter, Pool
+from gpu_magics.libraries.base import Allocation, ArrayFacts, DeviceBuffer, Library, Pool
 from gpu_magics.libraries.numpy_library import decodable, dtype_name, widened
-from gpu_magics.libraries.peaks import CounterMeter, Counters, SharedCounter
+from gpu_magics.libraries.peaks import CounterMeter, Counters, PeakMeter, SharedCounter
 
 _NAME = "JAX"
 _BLOCK = 256  # the allocator rounds every request up to this
@@ -134,6 +133,6 @@ class Jax(Library):
     def from_cupy(self, array: Any, dtype: Any) -> Any:
         return jax.numpy.from_dlpack(array).view(dtype)
 
-    def host_copy(self, array: Any) -> NDArray[Any]:
+    def host_copy(self, array: Any) -> np.ndarray:
         _require_values(array)
         return widened(np.asarray(array), copy=True)

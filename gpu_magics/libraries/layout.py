@@ -8,7 +8,7 @@ import numpy as np
 from gpu_magics.libraries.base import DeviceBuffer
 
 
-def value_dtype(buffer: DeviceBuffer) -> np.dtype[Any]:
+def value_dtype(buffer: DeviceBuffer) -> np.dtype:
     return buffer.dtype if buffer.values is None else buffer.values.dtype
 
 

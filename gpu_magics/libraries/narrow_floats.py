@@ -1,10 +1,9 @@
 """Decodes the floats that NumPy lacks, such as bfloat16 and float8, with a table of every value."""
 
 from functools import cache
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 
 class Format(NamedTuple):
@@ -30,7 +29,7 @@ FORMATS = {
 
 
 @cache
-def decoding(name: str) -> tuple[np.dtype[Any], NDArray[np.float32]]:
+def decoding(name: str) -> tuple[np.dtype, np.ndarray]:
     """Return the unsigned type that stores a format's bit patterns, and the value of each pattern."""
     form = FORMATS[name]
     exponent, fraction = np.divmod(np.arange(2 ** (form.bits - form.signed)), 2**form.mantissa_bits)

@@ -9,14 +9,7 @@ from numba.cuda.cudadrv import devicearray, driver
 from numpy.typing import NDArray
 
 from gpu_magics.cuda.driver.contexts import Context
-from gpu_magics.libraries.base import (
-    Allocation,
-    ArrayFacts,
-    BorrowingLibrary,
-    DeviceBuffer,
-    PickleRecipe,
-    Pool,
-)
+from gpu_magics.libraries.base import Allocation, ArrayFacts, Borrower, DeviceBuffer, PickleRecipe, Pool
 from gpu_magics.libraries.numpy_library import dtype_name
 
 _NAME = "Numba"
@@ -38,7 +31,7 @@ def _address(pointer: Any) -> int:
     return int(pointer.device_ctypes_pointer.value or 0)
 
 
-class Numba(BorrowingLibrary):
+class Numba(Borrower):
     name = _NAME
 
     def array_types(self) -> tuple[type, ...]:

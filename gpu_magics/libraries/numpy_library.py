@@ -4,7 +4,6 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpu_magics.libraries import narrow_floats
 from gpu_magics.libraries.base import Allocation, ArrayFacts, DeviceBuffer, Library
@@ -12,7 +11,7 @@ from gpu_magics.libraries.base import Allocation, ArrayFacts, DeviceBuffer, Libr
 dtype_name = cache(str)  # str(dtype) takes microseconds, and a report asks once for each array
 
 
-def wider_dtype(dtype: np.dtype[Any]) -> np.dtype[Any] | None:
+def wider_dtype(dtype: np.dtype) -> np.dtype | None:
     """For an ml_dtypes type, the NumPy type that holds all its values exactly."""
     if dtype.type.__module__ != "ml_dtypes":
         return None
@@ -30,11 +29,11 @@ def decodable(buffer: DeviceBuffer) -> DeviceBuffer | None:
     return buffer._replace(dtype=stored, values=values)
 
 
-def widened(array: NDArray[Any], *, copy: bool) -> NDArray[Any]:
+def widened(array: np.ndarray, *, copy: bool) -> np.ndarray:
     return array.astype(wider_dtype(array.dtype) or array.dtype, copy=copy)
 
 
-def _plain(array: NDArray[Any]) -> NDArray[Any]:
+def _plain(array: np.ndarray) -> np.ndarray:
     """A subclass may override any attribute; a view as the base class runs none of its code."""
     return array if type(array) is np.ndarray else np.ndarray.view(array, np.ndarray)
 
@@ -58,5 +57,5 @@ class NumPy(Library):
         allocations = (Allocation(None, address, size),) if root.size and size else ()
         return ArrayFacts(array.shape, dtype_name(array.dtype), allocations)
 
-    def host_copy(self, array: Any) -> NDArray[Any]:
+    def host_copy(self, array: Any) -> np.ndarray:
         return widened(array if np.ma.isMaskedArray(array) else _plain(array), copy=True)

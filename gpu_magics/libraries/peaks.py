@@ -1,10 +1,27 @@
-"""Peak meters for allocators that keep one peak counter, which all meters must share."""
+"""Peak meters, and the one for allocators that keep a single peak counter, which all meters must share."""
 
 import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gpu_magics.libraries.base import Level, PeakMeter
+
+class Level(NamedTuple):
+    """A library's bytes in use on one device, now and at their highest since the last reading."""
+
+    in_use: int
+    peak: int
+    exact: bool  # otherwise the true peak may have been higher
+
+
+class PeakMeter:
+    """Follows one library's bytes in use between readings. Meters nest."""
+
+    def read(self) -> dict[int, Level]:
+        """Return each device's level, and start the next interval."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Remove whatever the meter installed."""
 
 
 class Counters(NamedTuple):

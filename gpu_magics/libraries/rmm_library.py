@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import rmm
-from numpy.typing import NDArray
 
 from gpu_magics.cuda.driver.contexts import Context
 from gpu_magics.cuda.driver.pointers import region_at
@@ -71,5 +70,5 @@ class Rmm(Library):
             return None
         return DeviceBuffer(array.ptr, (array.size,), (1,), np.dtype(np.uint8), device, array)
 
-    def host_copy(self, array: Any) -> NDArray[Any]:
+    def host_copy(self, array: Any) -> np.ndarray:
         return np.asarray(array.copy_to_host())

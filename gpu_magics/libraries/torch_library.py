@@ -2,28 +2,19 @@
 
 import json
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from types import GetSetDescriptorType
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from gpu_magics.cuda.driver.contexts import Context
 from gpu_magics.errors import BadType
 from gpu_magics.libraries import narrow_floats
-from gpu_magics.libraries.base import (
-    Allocation,
-    ArrayFacts,
-    DeviceBuffer,
-    Library,
-    PeakMeter,
-    PickleRecipe,
-    Pool,
-)
-from gpu_magics.libraries.peaks import CounterMeter, Counters, SharedCounter
+from gpu_magics.libraries.base import Allocation, ArrayFacts, DeviceBuffer, Library, PickleRecipe, Pool
+from gpu_magics.libraries.peaks import CounterMeter, Counters, PeakMeter, SharedCounter
 
 _NAME = "PyTorch"
 _BLOCK = 512  # the allocator rounds every request up to this
@@ -158,7 +149,7 @@ _counter = SharedCounter(_counters)
 
 
 @cache
-def _storage_form(dtype: Any) -> tuple[np.dtype[Any], NDArray[Any] | None] | None:
+def _storage_form(dtype: Any) -> tuple[np.dtype, np.ndarray | None] | None:
     """How NumPy can hold `dtype`: as it is, or as bit patterns with a table of their values."""
     if hasattr(np, name := _dtype_name(dtype)):
         return np.dtype(name), None
@@ -242,7 +233,7 @@ class PyTorch(Library):
         from_cuda = isinstance(error, RuntimeError) and str(error).startswith(_OUT_OF_MEMORY)
         return from_cuda or isinstance(error, torch.cuda.OutOfMemoryError)
 
-    def current_streams(self, context: Context) -> Iterable[int]:
+    def streams(self, context: Context, find: Callable[[type], list[Any]]) -> Iterable[int]:
         return (torch._C._cuda_getCurrentRawStream(context.device),) if torch.cuda.is_initialized() else ()
 
     def wait_unaided(self, array: Any) -> bool:
@@ -264,7 +255,7 @@ class PyTorch(Library):
             array.data_ptr(), tuple(array.shape), strides, dtype, array.device.index, array, values
         )
 
-    def host_copy(self, array: Any) -> NDArray[Any]:
+    def host_copy(self, array: Any) -> np.ndarray:
         if array.is_meta or array.is_nested or _is_wrapper(array):
             kind = "meta tensor" if array.is_meta else "nested tensor" if array.is_nested else ""
             raise BadType(
@@ -279,7 +270,7 @@ class PyTorch(Library):
             raise BadType(
                 f"{array.dtype} packs its values in a way that NumPy cannot; view it as torch.uint8"
             )
-        copy: NDArray[Any] = (tensor if form[1] is None else tensor.float()).to_dense().numpy(force=True)
+        copy: np.ndarray = (tensor if form[1] is None else tensor.float()).to_dense().numpy(force=True)
         return copy
 
     def from_cupy(self, array: Any, dtype: Any) -> Any:
@@ -291,7 +282,7 @@ class PyTorch(Library):
     def is_table(self, array: Any) -> bool:
         return array.layout in _SPARSE_PARTS
 
-    def table(self, array: Any) -> Mapping[str, NDArray[Any]]:
+    def table(self, array: Any) -> Mapping[str, np.ndarray]:
         entries = array.detach().cpu().to_sparse_coo().coalesce()
         values = self.host_copy(entries.values())
         # Each entry of a hybrid tensor is a dense block, whose elements get a row each.
@@ -311,7 +302,7 @@ class PyTorch(Library):
         return None
 
 
-def _storage(content: NDArray[Any], device: Any) -> Any:
+def _storage(content: np.ndarray, device: Any) -> Any:
     return torch.tensor(content, device=device).untyped_storage()
 
 

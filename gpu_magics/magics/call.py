@@ -111,8 +111,8 @@ class Call:
             return self._run_inside_async(block, code, report_failure)
         result = None
         try:
-            with interrupts.held(), block as result:
-                value = interrupts.lifted(code.run)
+            with interrupts.deferred(), block as result:
+                value = interrupts.allowed(code.run)
         except BaseException:
             self._publish(result if report_failure else None)
             raise

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 from IPython.display import display
 
@@ -13,9 +12,6 @@ from gpu_magics.host.notebook import Place
 from gpu_magics.magics.call import Call, Magic
 from gpu_magics.magics.flags import TEXT, Flag, Flags
 from gpu_magics.magics.session import Session
-
-if TYPE_CHECKING:
-    from gpu_magics.checks.check_report import CheckReport
 
 _SWITCH = ("on", "off")
 _USAGE = """
@@ -108,7 +104,7 @@ def _place(call: Call) -> Place:
     return place._replace(source=call.text and f"%cudacheck {call.text}")
 
 
-def _switch(auto: str | None, guard: str | None) -> CheckReport:
+def _switch(auto: str | None, guard: str | None) -> gpu_magics.CheckReport:
     from gpu_magics.checks.guard.guard import LIMITS
     from gpu_magics.checks.status.pending import why_nothing_to_check
 
@@ -144,7 +140,7 @@ def _cell(call: Call) -> object:
     return _finish(call, report)
 
 
-def _finish(call: Call, report: CheckReport, value: object = None) -> object:
+def _finish(call: Call, report: gpu_magics.CheckReport, value: object = None) -> object:
     after_cells.note_errors(report.errors, line_is_known=False)
     if report.error and not call.flags.warn:
         if call.flags.variable:

@@ -8,6 +8,7 @@ from typing import Any
 from IPython.core.error import UsageError
 from IPython.utils.capture import capture_output
 
+import gpu_magics
 from gpu_magics.cuda.cupti import finalize_state
 from gpu_magics.magics.call import Call, Magic
 from gpu_magics.magics.flags import Flag, Flags
@@ -62,17 +63,11 @@ def _cudatime(call: Call) -> object:
     if flags.bench:
         return _bench(call, options)
     if flags.profile:
-        from gpu_magics.timing.profile.profiler import profile
-
-        return call.run_inside(profile(save=flags.save, **options))
-    from gpu_magics.timing.measure.measure_time import measure_time
-
-    return call.run_inside(measure_time(quiet=True, **options))
+        return call.run_inside(gpu_magics.profile(save=flags.save, **options))
+    return call.run_inside(gpu_magics.measure_time(quiet=True, **options))
 
 
 def _bench(call: Call, options: dict[str, Any]) -> object:
-    from gpu_magics.timing.bench.benchmark import benchmark
-
     flags, code = call.flags, call.code(may_await=False)
     # Inside a function, compiled code gets its own copy of the variables. The setup must share the code's.
     setup = replace(call.compile(flags.setup or ""), globals=code.globals, locals=code.locals)
@@ -82,7 +77,7 @@ def _bench(call: Call, options: dict[str, Any]) -> object:
         values.clear()  # the previous run's arrays would double the memory in use
         setup.run()
 
-    result = benchmark(
+    result = gpu_magics.benchmark(
         lambda: values.append(code.run()),
         setup=before_each_run,
         runs=flags.n,

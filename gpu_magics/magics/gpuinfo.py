@@ -1,5 +1,6 @@
 """The %gpuinfo magic."""
 
+import gpu_magics
 from gpu_magics.magics.call import Call, Magic
 from gpu_magics.magics.flags import Flag, Flags
 
@@ -15,11 +16,9 @@ It does not initialize CUDA. In Python: gpu_magics.device_info().""",
 
 
 def _line(call: Call) -> object:
-    from gpu_magics.info import device_info
-
     if call.text:
         call.refuse(f"{call.text!r} is not a flag; a device is chosen with --device N")
-    return call.finish(device_info(call.flags.device))
+    return call.finish(gpu_magics.device_info(call.flags.device))
 
 
 MAGIC = Magic("gpuinfo", _FLAGS, _line)

@@ -1,23 +1,14 @@
 """%gpumem and %%gpumem, and the hook that shows the out-of-memory panel."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
 from IPython.display import display
 
 import gpu_magics
 from gpu_magics.host.notebook import CellRun
-from gpu_magics.magics import gpumem_live
 from gpu_magics.magics.call import Call, Magic
 from gpu_magics.magics.flags import TEXT, Flag, Flags
 from gpu_magics.magics.session import Session
-
-if TYPE_CHECKING:
-    from gpu_magics.memory.report.memory_report import MemoryReport
-    from gpu_magics.memory.tracking.watch import Watch
 
 _line_flag = partial(Flag, only="line")
 _CHARTS = ("--live", "--cluster")
@@ -72,18 +63,7 @@ In Python: memory_report(), brief_report(), release_memory(), watch_memory(), tr
 )
 
 
-@dataclass
-class _State:
-    last_report: MemoryReport | None = None
-    watch: Watch | None = None
-
-
-_states: dict[Session, _State] = {}
-
-
 def _install(session: Session) -> None:
-    _states[session] = _State()
-    session.cleanup.callback(_states.pop, session)
     session.notebook.cell_ended.subscribe(partial(_show_panel, session))
 
 
@@ -99,9 +79,9 @@ def _show_panel(session: Session, cell: CellRun) -> None:
 
 
 def _line(call: Call) -> object:
-    flags, state = call.flags, _states[call.session]
+    flags, session = call.flags, call.session
     if flags.live or flags.cluster is not None:
-        return gpumem_live.run(call)
+        return call.finish(_monitor_or_cluster(call))
     if flags.release:
         return call.finish(gpu_magics.release_memory(flags.release))
     if flags.brief:
@@ -109,17 +89,31 @@ def _line(call: Call) -> object:
     if flags.watch:
         from gpu_magics.memory.tracking.watch import WatchSwitch
 
-        if state.watch:
-            state.watch.close()
-        state.watch = gpu_magics.watch_memory() if flags.watch == "on" else None
+        if session.watch:
+            session.watch.close()
+        session.watch = gpu_magics.watch_memory() if flags.watch == "on" else None
         return call.finish(WatchSwitch(flags.watch == "on"))
     from gpu_magics.variables.in_scope import variables_in_scope
 
     # The globals come first, so that an array is named after a global where it can be.
-    variables = {**call.session.notebook.namespace(), **variables_in_scope()}
+    variables = {**session.notebook.namespace(), **variables_in_scope()}
     report = gpu_magics.memory_report(call.text, device=flags.device, namespace=variables, hidden=True)
-    earlier, state.last_report = state.last_report, report
+    earlier, session.last_report = session.last_report, report
     return call.finish(report.since(earlier) if flags.diff else report)
+
+
+def _monitor_or_cluster(call: Call) -> object:
+    flags = call.flags
+    client = call.evaluate(flags.cluster) if flags.cluster else None
+    if flags.cluster and client is None:
+        call.refuse(f"--cluster takes a distributed.Client, and {flags.cluster} is None")
+    if not flags.live:
+        return gpu_magics.cluster_report(client, call.text)
+    if call.session.notebook.front_end() == "terminal" and not flags.quiet:
+        instead = f"--cluster {flags.cluster}" if flags.cluster else "--watch on"
+        call.refuse(f"--live needs a notebook to draw in; in a terminal, use `%gpumem {instead}`")
+    interval = call.session.settings.live_interval if flags.interval is None else flags.interval
+    return gpu_magics.monitor_memory(interval, client, device=flags.device)
 
 
 def _cell(call: Call) -> object:

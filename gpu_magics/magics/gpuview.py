@@ -1,5 +1,6 @@
 """The %gpuview magic."""
 
+import gpu_magics
 from gpu_magics.magics.call import Call, Magic
 from gpu_magics.magics.flags import Flags
 
@@ -18,11 +19,9 @@ In Python: gpu_magics.view(x)."""
 
 
 def _line(call: Call) -> object:
-    from gpu_magics.widgets.viewer.viewer import view
-
     if not call.text:
         call.refuse("name an array, as in `%gpuview x`")
-    return call.finish(view(call.evaluate(call.text), name=call.text))
+    return call.finish(gpu_magics.view(call.evaluate(call.text), name=call.text))
 
 
 MAGIC = Magic(

@@ -8,6 +8,7 @@ from typing import Any
 from IPython.display import display
 
 from gpu_magics.host.notebook import CellRun, FrontEnd, HiddenRoot, MimeBundle, Notebook
+from gpu_magics.magics import ipython_references
 
 
 class IPythonNotebook(Notebook):
@@ -64,16 +65,10 @@ class IPythonNotebook(Notebook):
         return next((n for n in range(len(history) - 1, 0, -1) if history[n].rstrip() == source), None)
 
     def namespace(self) -> Mapping[str, object]:
-        from gpu_magics.magics import ipython_references
-
         return ipython_references.assigned_variables(self._shell)
 
     def hidden_roots(self) -> Sequence[HiddenRoot]:
-        from gpu_magics.magics import ipython_references
-
         return ipython_references.roots(self._shell)
 
     def drop(self, roots: Sequence[HiddenRoot]) -> None:
-        from gpu_magics.magics import ipython_references
-
         ipython_references.drop(self._shell, roots)

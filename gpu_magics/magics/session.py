@@ -6,11 +6,22 @@ from functools import partial
 from typing import Any
 
 from IPython.core.magic import needs_local_scope, no_var_expand
+from traitlets import Bool, Float
+from traitlets.config import Configurable
 
 from gpu_magics.host import notebook
 from gpu_magics.magics.ipython_notebook import IPythonNotebook
 from gpu_magics.magics.runner import prepare_call
-from gpu_magics.magics.settings import GpuMagics
+
+
+class GpuMagics(Configurable):
+    """The defaults that `%config GpuMagics` shows and changes."""
+
+    out_of_memory_panel = Bool(True, help="Explain an out-of-memory error below it.").tag(config=True)
+    fatal_error_panel = Bool(True, help="Say what can be saved after a fatal CUDA error.").tag(config=True)
+    live_interval = Float(0.2, min=0.01, max=60, help="Seconds between live samples.").tag(config=True)
+    bench_budget = Float(2.0, min=0.01, help="Seconds after which --bench stops repeating.").tag(config=True)
+    sanitize_timeout = Float(300.0, min=1, help="Time limit of --sanitize, in seconds.").tag(config=True)
 
 
 class Session:
@@ -19,6 +30,8 @@ class Session:
         self.settings = GpuMagics(parent=shell)
         self.notebook = IPythonNotebook(shell)
         self.cleanup = ExitStack()
+        self.last_report: Any = None  # for %gpumem --diff
+        self.watch: Any = None  # while %gpumem --watch is on
         self._cell_magics: set[str] = set()
 
         notebook.use(self.notebook)

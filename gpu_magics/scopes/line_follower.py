@@ -57,7 +57,7 @@ def _on_call(frame: FrameType) -> bool:
     return bool(followers)
 
 
-# `sys.monitoring` calls these two directly, from the user's frame. They run for every line, so keep them short.
+# `sys.monitoring` calls these two directly, from the user's frame. They run for every line.
 def _on_line(code: CodeType, number: int, frame: FrameType | None = None) -> None:
     for follower in _followers.get(get_ident(), ()):
         caller = follower.callers.get(id(frame or sys._getframe(1)))

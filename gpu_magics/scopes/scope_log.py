@@ -2,10 +2,9 @@
 
 from array import array
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpu_magics.scopes.scope import Scope
 
@@ -15,11 +14,11 @@ MOST_MOVES = 10_000_000
 class Moves(NamedTuple):
     """From `times[i]` until the next time, `scopes[where[i]]` was running."""
 
-    times: NDArray[Any]
-    where: NDArray[Any]
+    times: np.ndarray
+    where: np.ndarray
     scopes: list[Scope | None]  # None, which stands for no scope, then in the order in which they first ran
 
-    def move_at(self, times: NDArray[Any]) -> NDArray[Any]:
+    def move_at(self, times: np.ndarray) -> np.ndarray:
         """Return, for each time, the position of the last move before it."""
         return (np.searchsorted(self.times, times, "right") - 1).clip(min=0)
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from gpu_magics import libraries
-from gpu_magics.cuda.driver.contexts import Context, contexts_in_use, is_current
+from gpu_magics.cuda.driver.contexts import Context, contexts_in_use
 from gpu_magics.cuda.driver.waits import stream_is_capturing
-from gpu_magics.sync.named_streams import named_streams
+from gpu_magics.variables.nearby import nearby_instances
 
 
 def is_capturing(contexts: Sequence[Context] | None = None) -> bool:
@@ -15,18 +15,10 @@ def is_capturing(contexts: Sequence[Context] | None = None) -> bool:
     each library's current stream, and the streams in the user's variables.
     """
     for context in contexts_in_use() if contexts is None else contexts:
-        if is_current(context):
-            found = _is_capturing_in(context)
-        else:
-            with context:
-                found = _is_capturing_in(context)
-        if found:
-            return True
+        with context:
+            streams = {0}
+            for library in libraries.imported():
+                streams.update(library.streams(context, nearby_instances))
+            if any(map(stream_is_capturing, streams)):
+                return True
     return False
-
-
-def _is_capturing_in(context: Context) -> bool:
-    streams = {0, *named_streams()}
-    for library in libraries.imported():
-        streams.update(library.current_streams(context))
-    return any(map(stream_is_capturing, streams))

@@ -1,15 +1,11 @@
 """Keeps the results that have a name, for baselines and `timings()`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from gpu_magics.display.dataframes import DataFrame
 from gpu_magics.errors import BadValue
 from gpu_magics.timing.uncertainty import Estimate
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 FIGURES = ("busy", "elapsed", "host", "wall", "noise", "runs", "bandwidth", "flop_rate", "speedup")
 
@@ -46,7 +42,7 @@ def find(name: str, params: Mapping[str, object]) -> Summary:
     return matches[0]
 
 
-def timings(*, clear: bool = False) -> pd.DataFrame:
+def timings(*, clear: bool = False) -> DataFrame:
     """Return the named results, with a row for each name and params, and a column for each param.
 
     A rerun replaces its row. Times are seconds and rates are per second; what was not measured is <NA>.

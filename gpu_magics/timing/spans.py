@@ -1,13 +1,10 @@
 """Arithmetic on arrays of time spans, in nanoseconds."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from gpu_magics.cuda.cupti.records import Rows
 
-Integers = NDArray[Any]
+Integers = np.ndarray
 
 
 def merged(starts: Integers, ends: Integers) -> tuple[Integers, Integers]:
@@ -19,13 +16,13 @@ def merged(starts: Integers, ends: Integers) -> tuple[Integers, Integers]:
     return starts[np.r_[0, breaks + 1]], latest[np.r_[breaks, -1]]
 
 
-def covered(rows: Rows, chosen: NDArray[np.bool_] | slice = slice(None)) -> float:
+def covered(rows: Rows, chosen: np.ndarray | slice = slice(None)) -> float:
     """Return the seconds in which at least one of the chosen rows was running."""
     starts, ends = merged(rows["start"][chosen], rows["end"][chosen])
     return int((ends - starts).sum()) / 1e9
 
 
-def covered_by_group(rows: Rows, groups: Integers, count: int) -> NDArray[np.float64]:
+def covered_by_group(rows: Rows, groups: Integers, count: int) -> np.ndarray:
     """Compute `covered` for each of `count` groups. Each is shifted in time, so that no two overlap."""
     if not len(rows):
         return np.zeros(count)

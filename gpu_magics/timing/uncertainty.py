@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Samples = NDArray[np.float64]
+Samples = np.ndarray
 
 _FEWEST_FOR_STABILITY = 10
 _STABLE_WITHIN = 0.005

@@ -12,15 +12,15 @@ def press():
 
 def steps_until_interrupted(function):
     steps, before = [], signal.getsignal(signal.SIGINT)
-    with pytest.raises(KeyboardInterrupt), interrupts.held():
+    with pytest.raises(KeyboardInterrupt), interrupts.deferred():
         function(steps.append)
     assert signal.getsignal(signal.SIGINT) is before
     return steps
 
 
-def test_it_waits_for_the_outermost_hold():
+def test_it_waits_for_the_outermost_block():
     def work(step):
-        with interrupts.held():
+        with interrupts.deferred():
             press()
             step("inner")
         step("outer")
@@ -32,23 +32,25 @@ def test_a_second_press_goes_through():
     assert steps_until_interrupted(lambda step: [press(), step(1), press(), step(2)]) == [1]
 
 
-def test_a_wait_delivers_it_through_nested_holds():
+def test_a_wait_delivers_it_through_nested_blocks():
     def work(step):
-        with interrupts.held():
-            press(), step(1), interrupts.deliver(), step(2)
+        with interrupts.deferred():
+            press(), step(1), interrupts.raise_deferred(), step(2)
 
     assert steps_until_interrupted(work) == [1]
 
 
 def test_the_users_code_is_interrupted_at_once_or_never_starts():
-    assert steps_until_interrupted(lambda step: interrupts.lifted(lambda: [step(1), press(), step(2)])) == [1]
-    assert steps_until_interrupted(lambda step: [press(), interrupts.lifted(lambda: step(1))]) == []
+    assert steps_until_interrupted(lambda step: interrupts.allowed(lambda: [step(1), press(), step(2)])) == [
+        1
+    ]
+    assert steps_until_interrupted(lambda step: [press(), interrupts.allowed(lambda: step(1))]) == []
 
 
-def test_another_thread_neither_holds_nor_takes_it():
+def test_another_thread_neither_defers_nor_takes_it():
     def elsewhere():
-        with interrupts.held():
-            interrupts.deliver()
+        with interrupts.deferred():
+            interrupts.raise_deferred()
         return "done"
 
     with ThreadPoolExecutor() as pool:
@@ -58,8 +60,8 @@ def test_another_thread_neither_holds_nor_takes_it():
 
 def test_a_handler_that_the_cell_sets_stays():
     before = signal.getsignal(signal.SIGINT)
-    with interrupts.held():
-        interrupts.lifted(lambda: signal.signal(signal.SIGINT, print))
+    with interrupts.deferred():
+        interrupts.allowed(lambda: signal.signal(signal.SIGINT, print))
     assert signal.signal(signal.SIGINT, before) is print
 
 
@@ -67,14 +69,14 @@ def test_an_interrupt_in_a_magics_clean_up_leaves_no_line_hook(kernel):
     kernel.run("""
         import signal
         from unittest import mock
-        from gpu_magics.scopes import lines
+        from gpu_magics.scopes import line_follower
 
-        leave = lines.follow_lines.__exit__
+        leave = line_follower.LineFollower.__exit__
         def interrupted(self, *exception):
             signal.raise_signal(signal.SIGINT)
             leave(self, *exception)
-        mock.patch.object(lines.follow_lines, "__exit__", interrupted).start()
+        mock.patch.object(line_follower.LineFollower, "__exit__", interrupted).start()
     """)
     for magic in "%%cudacheck", "%%gpumem --lines", "%%cudatime --profile":
         assert kernel.attempt(f"{magic}\nx = 1").error == "KeyboardInterrupt"
-        assert kernel.get("len(lines._followers)") == 0
+        assert kernel.get("len(line_follower._followers)") == 0

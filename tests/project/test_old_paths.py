@@ -2,6 +2,7 @@
 
 import html
 import importlib
+import inspect
 import pickle
 import re
 import sys
@@ -111,9 +112,13 @@ def pickled_name(path):
 
 
 @pytest.mark.parametrize(("old", "new"), old_paths.MOVED.items())
-def test_each_old_path_leads_to_where_the_class_is_defined(old, new):
-    found = pickle.loads(pickled_name(old))
-    assert f"{found.__module__}.{found.__name__}" == f"gpu_magics.{new}"
+def test_each_old_path_leads_to_a_module_that_defines_classes(old, new):
+    module = importlib.import_module(f"gpu_magics.{new}")
+    classes = [
+        each for _, each in inspect.getmembers(module, inspect.isclass) if each.__module__ == module.__name__
+    ]
+    assert classes
+    assert [pickle.loads(pickled_name(f"{old}.{each.__name__}")) for each in classes] == classes
 
 
 @pytest.mark.parametrize("old_module", ["errors", "timing", "gone"])
@@ -122,9 +127,9 @@ def test_a_class_can_be_renamed_in_a_module_a_package_or_a_deleted_module(old_mo
         import pickle
         from gpu_magics import old_paths
 
-        old_paths.MOVED["{old_module}.OldName"] = "errors.BadValue"
-        old_paths._OLD_MODULES.add("gpu_magics.{old_module}")
-        assert pickle.loads({pickled_name(f"{old_module}.OldName")}).__name__ == "BadValue"
+        old_paths.MOVED["{old_module}"] = "display.table"
+        old_paths.RENAMED["OldName"] = "Column"
+        assert pickle.loads({pickled_name(f"{old_module}.OldName")}).__name__ == "Column"
     """)
 
 

@@ -131,7 +131,7 @@ class ArrayLibrary(Library):
     def is_out_of_memory(self, error):
         return isinstance(error, MemoryError)
 
-    def current_streams(self, context):
+    def streams(self, context, find):
         on_this_device = self._stream and self._stream.device.number == context.device
         return (self._stream.handle if on_this_device else 0,)
 

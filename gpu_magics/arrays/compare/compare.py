@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from gpu_magics.arrays.compare.comparison import Comparison as Comparison
 from gpu_magics.arrays.compare.tolerance import default_rtol, scale_of
@@ -117,7 +116,7 @@ def _merged(a: _Findings, b: _Findings) -> _Findings:
 
 
 def _compare_chunk(
-    actual: NDArray[Any], expected: NDArray[Any], chunk: Chunk, rtol: float, atol: float, equal_nan: bool
+    actual: np.ndarray, expected: np.ndarray, chunk: Chunk, rtol: float, atol: float, equal_nan: bool
 ) -> _Findings:
     shape, actual, expected = actual.shape, actual.reshape(-1), expected.reshape(-1)
     (a, a_rest), (e, e_rest) = _exact_parts(actual), _exact_parts(expected)
@@ -142,7 +141,7 @@ def _compare_chunk(
     )
 
 
-def _exact_parts(values: NDArray[Any]) -> tuple[NDArray[Any], Any]:
+def _exact_parts(values: np.ndarray) -> tuple[np.ndarray, Any]:
     """Split each value into two floats whose sum is exact."""
     if values.dtype.kind in "iu" and values.dtype.itemsize == 8:
         rest = values & _LOW_BITS

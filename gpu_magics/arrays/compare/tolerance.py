@@ -5,7 +5,6 @@ from functools import reduce
 from math import ldexp
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpu_magics import libraries
 from gpu_magics.arrays.reading.chunks import Chunk, map_chunks
@@ -36,7 +35,7 @@ def scale_of(array: Dense) -> tuple[float, str] | None:
     data gets at least a fraction of its peak, because an FFT spreads the peak's rounding error over all bins.
     """
 
-    def exponents(chunk: Chunk) -> NDArray[np.int64]:
+    def exponents(chunk: Chunk) -> np.ndarray:
         values = array[chunk].to_host()
         sizes = np.abs(values if values.dtype.kind in "fc" else values.astype(np.float64))
         found = np.frexp(sizes[(sizes > 0) & (sizes < np.inf)])[1].clip(_EXPONENTS[0], _EXPONENTS[-2])

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from gpu_magics.arrays.frames import host_frames
 from gpu_magics.arrays.reading import dense
@@ -17,7 +16,7 @@ from gpu_magics.errors import BadType, BadValue
 from gpu_magics.host.host_memory import require_room
 
 
-def to_numpy(x: object) -> NDArray[Any]:
+def to_numpy(x: object) -> np.ndarray:
     """Copy `x` exactly to a new NumPy array, after all queued GPU work has finished.
 
     `x` is an array of CuPy, PyTorch, JAX, Numba, cuDF or NumPy, a DeviceVec, or anything with

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from gpu_magics.arrays.reading.columns import flat_columns
 from gpu_magics.errors import BadType
@@ -16,7 +15,7 @@ _VALUE = pd.Index(["value"])  # pandas is slow to make an index of strings
 
 
 @cache
-def frame_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+def frame_dtype(dtype: np.dtype) -> np.dtype:
     """Return a type for the same values. In pandas, float16 and big-endian columns break `groupby`."""
     if dtype.names:
         return np.dtype([(name, frame_dtype(dtype[name].base), dtype[name].shape) for name in dtype.names])
@@ -29,7 +28,7 @@ def frame_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return dtype if dtype.isnative else dtype.newbyteorder()
 
 
-def from_array(array: NDArray[Any], labels: pd.Index | None) -> pd.DataFrame:
+def from_array(array: np.ndarray, labels: pd.Index | None) -> pd.DataFrame:
     """Make a frame without copying. With two or more axes, the last one gives the columns."""
     if array.ndim < 2:
         array, labels = array.reshape(-1, 1), _VALUE.view() if labels is None else labels
@@ -38,7 +37,7 @@ def from_array(array: NDArray[Any], labels: pd.Index | None) -> pd.DataFrame:
     return pd.DataFrame(matrix, _index(rows), labels, copy=False)
 
 
-def from_columns(columns: Mapping[Hashable, NDArray[Any]], rows: tuple[int, ...]) -> pd.DataFrame:
+def from_columns(columns: Mapping[Hashable, np.ndarray], rows: tuple[int, ...]) -> pd.DataFrame:
     """Make a frame without copying. A 0-d column is repeated in every row."""
     flat = {
         position: _storable((column if column.ndim else np.full(rows, column)).reshape(-1))
@@ -49,7 +48,7 @@ def from_columns(columns: Mapping[Hashable, NDArray[Any]], rows: tuple[int, ...]
     return frame
 
 
-def _storable(array: NDArray[Any]) -> NDArray[Any]:
+def _storable(array: np.ndarray) -> np.ndarray:
     return array.astype(object) if array.dtype.kind in "SVT" else array
 
 
@@ -65,10 +64,10 @@ def _index(shape: tuple[int, ...]) -> pd.Index:
     return pd.MultiIndex(list(map(range, shape)), codes, names=names, verify_integrity=False)  # type: ignore[arg-type]
 
 
-def side_by_side(records: Iterable[tuple[Hashable, NDArray[Any]]]) -> pd.DataFrame:
+def side_by_side(records: Iterable[tuple[Hashable, np.ndarray]]) -> pd.DataFrame:
     """Make a frame with a column for each flattened record, or for each of its fields."""
     names: list[Hashable] = []
-    columns: list[NDArray[Any]] = []
+    columns: list[np.ndarray] = []
     for name, values in records:
         flat = values.reshape(-1).astype(frame_dtype(values.dtype), copy=False)
         fields = flat_columns({"": flat}, 1)
@@ -81,7 +80,7 @@ def side_by_side(records: Iterable[tuple[Hashable, NDArray[Any]]]) -> pd.DataFra
     return frame
 
 
-def _padded(column: NDArray[Any], length: int) -> Any:
+def _padded(column: np.ndarray, length: int) -> Any:
     """Pad with <NA>. NaN would look like a computed value, and would turn integers into floats."""
     if len(column) == length:
         return column

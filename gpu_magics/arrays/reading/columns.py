@@ -7,12 +7,11 @@ from math import prod
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpu_magics.arrays.reading.dense import Dense, LibraryDense, as_dense, not_an_array
 from gpu_magics.errors import BadValue, Refusal
 
-Array = TypeVar("Array", Dense, NDArray[Any])
+Array = TypeVar("Array", Dense, np.ndarray)
 Value = TypeVar("Value")
 
 MAX_DEPTH = 16  # of dicts within dicts

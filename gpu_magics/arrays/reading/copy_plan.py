@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpu_magics.cuda.driver.copies import MAX_PITCH
 from gpu_magics.libraries.base import DeviceBuffer
@@ -21,10 +20,10 @@ class Copy(NamedTuple):
     height: int
     pitch: int
     strides: tuple[int, ...]  # of the elements, after the copy has packed the rows
-    target: NDArray[Any]
+    target: np.ndarray
 
 
-def plan_copies(buffer: DeviceBuffer, out: NDArray[Any], limit: int) -> Iterator[Copy]:
+def plan_copies(buffer: DeviceBuffer, out: np.ndarray, limit: int) -> Iterator[Copy]:
     """Yield the copies that fill `out`. Each has at most `limit` bytes, unless one element is larger."""
     # Reorder and flip the axes of both arrays, so that the source's strides are positive and falling.
     order = memory_order(buffer.strides)

@@ -8,7 +8,6 @@ from math import prod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpu_magics import libraries
 from gpu_magics.arrays.reading import transfer
@@ -28,7 +27,7 @@ _NUMPY = numpy_library.NumPy()
 
 class Dense:
     shape: tuple[int, ...]
-    dtype: np.dtype[Any]  # of its values on the host, so float32 for bfloat16
+    dtype: np.dtype  # of its values on the host, so float32 for bfloat16
 
     @property
     def size(self) -> int:
@@ -40,7 +39,7 @@ class Dense:
     def transposed(self) -> Dense:
         raise NotImplementedError
 
-    def to_host(self, dtype: np.dtype[Any] | None = None, order: transfer.Order = "K") -> NDArray[Any]:
+    def to_host(self, dtype: np.dtype | None = None, order: transfer.Order = "K") -> np.ndarray:
         """Return an independent copy."""
         raise NotImplementedError
 
@@ -59,7 +58,7 @@ class DeviceDense(Dense):
     def transposed(self) -> Dense:
         return DeviceDense(self.buffer._replace(shape=self.shape[::-1], strides=self.buffer.strides[::-1]))
 
-    def to_host(self, dtype: np.dtype[Any] | None = None, order: transfer.Order = "K") -> NDArray[Any]:
+    def to_host(self, dtype: np.dtype | None = None, order: transfer.Order = "K") -> np.ndarray:
         return transfer.download(self.buffer, self.dtype if dtype is None else dtype, order)
 
 
@@ -77,7 +76,7 @@ class LibraryDense(Dense):
     def transposed(self) -> Dense:
         return LibraryDense(self._array.T, self._library)
 
-    def to_host(self, dtype: np.dtype[Any] | None = None, order: transfer.Order = "K") -> NDArray[Any]:
+    def to_host(self, dtype: np.dtype | None = None, order: transfer.Order = "K") -> np.ndarray:
         dtype = self.dtype if dtype is None else dtype
         require_room(self.size * dtype.itemsize)
         if type(self._array) is np.ndarray:
@@ -85,7 +84,7 @@ class LibraryDense(Dense):
         return self._library.host_copy(self._array).astype(dtype, order, copy=False)
 
 
-def read(x: object) -> Dense | pd.DataFrame | Mapping[str, NDArray[Any]] | None:
+def read(x: object) -> Dense | pd.DataFrame | Mapping[str, np.ndarray] | None:
     """Wait for writes to `x`. Return a dense array, a frame, sparse entries, or None if it is no array."""
     library = libraries.library_of(type(x))
     if library is None:
@@ -123,7 +122,7 @@ def _read_foreign(x: object) -> Dense | pd.DataFrame | None:
     return None if found is None else LibraryDense(found)
 
 
-def column_values(column: pd.Series[Any]) -> NDArray[Any]:
+def column_values(column: pd.Series[Any]) -> np.ndarray:
     """Return the exact values. Refuse missing numbers, which NumPy cannot hold."""
     if not isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf" and column.hasnans:
         raise BadValue(f"column {column.name!r} has missing values; use .dropna() or .fillna() first")

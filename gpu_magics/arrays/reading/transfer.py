@@ -10,10 +10,9 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from math import prod
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpu_magics.arrays.reading.copy_plan import Copy, plan_copies
 from gpu_magics.cuda.driver import contexts, copies, pointers
@@ -55,7 +54,7 @@ def context_of(buffer: DeviceBuffer) -> contexts.Context:
     return context
 
 
-def download(buffer: DeviceBuffer, dtype: np.dtype[Any], order: Order) -> NDArray[Any]:
+def download(buffer: DeviceBuffer, dtype: np.dtype, order: Order) -> np.ndarray:
     """Copy to a new array, without waiting for GPU work. As in NumPy, "K" keeps the layout in memory."""
     require_room(prod(buffer.shape) * dtype.itemsize)
     out = np.empty(buffer.shape, dtype)
@@ -76,7 +75,7 @@ def download(buffer: DeviceBuffer, dtype: np.dtype[Any], order: Order) -> NDArra
     return out
 
 
-def _run(copy: Copy, buffer: DeviceBuffer, staging: NDArray[Any] | None = None) -> None:
+def _run(copy: Copy, buffer: DeviceBuffer, staging: np.ndarray | None = None) -> None:
     """Run one copy. Without a pinned `staging` buffer, copy straight to the target if its layout allows."""
     target = copy.target
     if staging is None:
@@ -90,7 +89,7 @@ def _run(copy: Copy, buffer: DeviceBuffer, staging: NDArray[Any] | None = None) 
 
 
 @cache
-def _staging_buffers() -> NDArray[np.uint8]:
+def _staging_buffers() -> np.ndarray:
     """Pin a buffer for each thread. NumPy owns the memory, so a device reset cannot free it."""
     memory = np.empty(THREADS * STAGING_BYTES + _PAGE_BYTES, np.uint8)
     aligned = memory[-memory.ctypes.data % _PAGE_BYTES :][: THREADS * STAGING_BYTES]
@@ -101,7 +100,7 @@ def _staging_buffers() -> NDArray[np.uint8]:
 def _run_in_threads(plan: Iterator[Copy], buffer: DeviceBuffer) -> None:
     context, plan_lock, stop = context_of(buffer), threading.Lock(), threading.Event()
 
-    def work(staging: NDArray[np.uint8]) -> None:
+    def work(staging: np.ndarray) -> None:
         with context:
             while not stop.is_set():
                 with plan_lock:

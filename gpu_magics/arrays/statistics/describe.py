@@ -90,7 +90,7 @@ def _sparse_summary(entries: Mapping[str, Any], shape: tuple[int, ...]) -> Summa
     return reductions.summarise(LibraryDense(totals), implicit_zeros=prod(shape) - len(totals))
 
 
-def _series(summary: Summary, dtype: np.dtype[Any], name: Hashable = None) -> _Series:
+def _series(summary: Summary, dtype: np.dtype, name: Hashable = None) -> _Series:
     figures = np.array([pd.NA if figure is None else figure for figure in summary], object)
     name = "magnitude" if name is None and dtype.kind == "c" else name
     return _Series(figures, _LABELS.view(), object, name, copy=False)

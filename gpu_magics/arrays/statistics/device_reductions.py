@@ -7,7 +7,6 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpu_magics.arrays.reading.dense import DeviceDense
 from gpu_magics.arrays.statistics.summary import Moments
@@ -37,13 +36,13 @@ def can_read(buffer: DeviceBuffer) -> bool:
     return _has_cupy() and dtype.isnative and dtype.name in C_TYPES and aligned
 
 
-def value_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+def value_type(dtype: np.dtype) -> np.dtype:
     if dtype.kind == "f" and dtype.itemsize <= 4:
         return np.dtype("f4")
     return np.dtype({"f": "f8", "c": "f8", "i": "i8"}.get(dtype.kind, "u8"))
 
 
-def source(stored: np.dtype[Any], value: np.dtype[Any], decodes: bool) -> str:
+def source(stored: np.dtype, value: np.dtype, decodes: bool) -> str:
     load = "table[x]" if decodes else _LOADS.get(stored.str[1:], "(x)")
     return (
         "template <class Part> struct Complex { Part real, imag; };\n"
@@ -54,13 +53,13 @@ def source(stored: np.dtype[Any], value: np.dtype[Any], decodes: bool) -> str:
 
 
 @cache
-def _kernel(name: str, stored: np.dtype[Any], value: np.dtype[Any], decodes: bool) -> Any:
+def _kernel(name: str, stored: np.dtype, value: np.dtype, decodes: bool) -> Any:
     import cupy
 
     return cupy.RawKernel(source(stored, value, decodes), name)
 
 
-def _layout(buffer: DeviceBuffer) -> NDArray[Any]:
+def _layout(buffer: DeviceBuffer) -> np.ndarray:
     shape, padding = buffer.shape, (0,) * (_MAX_AXES - len(buffer.shape))
     return np.array([(prod(shape), len(shape), shape + padding, buffer.strides + padding)], _LAYOUT)
 
@@ -81,7 +80,7 @@ def _blocks(array: DeviceDense) -> int:
 
 
 @cache
-def _moments_dtype(value: np.dtype[Any]) -> np.dtype[Any]:
+def _moments_dtype(value: np.dtype) -> np.dtype:
     return np.dtype(
         list(zip(Moments._fields, ["u8"] * 3 + ["f8"] * 2 + [value.str] * 3, strict=True)), align=True
     )
@@ -109,7 +108,7 @@ def find_first(array: DeviceDense, nan: bool, inf: bool) -> int:
     return int(first)
 
 
-def histogram(array: DeviceDense, low: float, scale: float, bin_width: float, bins: int) -> NDArray[np.int64]:
+def histogram(array: DeviceDense, low: float, scale: float, bin_width: float, bins: int) -> np.ndarray:
     import cupy
 
     counts = cupy.zeros(bins, np.int64)
@@ -120,7 +119,7 @@ def histogram(array: DeviceDense, low: float, scale: float, bin_width: float, bi
 
 def heat_map(
     array: DeviceDense, low: float, scale: float, cell: tuple[int, int], grid: tuple[int, int]
-) -> NDArray[np.float64]:
+) -> np.ndarray:
     import cupy
 
     buffer = array.buffer

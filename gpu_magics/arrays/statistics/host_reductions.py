@@ -1,17 +1,15 @@
 """The reductions in NumPy, one chunk at a time, for host arrays and when our kernels cannot run."""
 
 from functools import reduce
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpu_magics.arrays.reading.chunks import Chunk, chunks, map_chunks
 from gpu_magics.arrays.reading.dense import Dense
 from gpu_magics.arrays.statistics.summary import Moments
 
 
-def _values(array: Dense, chunk: Chunk) -> NDArray[Any]:
+def _values(array: Dense, chunk: Chunk) -> np.ndarray:
     """Read a chunk as 64-bit integers or doubles. Complex numbers become their magnitudes."""
     values = array[chunk].to_host()
     if values.dtype.kind == "c":
@@ -19,7 +17,7 @@ def _values(array: Dense, chunk: Chunk) -> NDArray[Any]:
     return values.astype({"f": np.float64, "i": np.int64}.get(values.dtype.kind, np.uint64), copy=False)
 
 
-def _distances(values: NDArray[Any], low: float, scale: float) -> NDArray[np.float64]:
+def _distances(values: np.ndarray, low: float, scale: float) -> np.ndarray:
     if values.dtype.kind == "f":
         return np.asarray(values * scale - low * scale)
     return np.asarray(values.view(np.uint64) - np.uint64(int(low) % 2**64), np.float64)
@@ -52,8 +50,8 @@ def find_first(array: Dense, nan: bool, inf: bool) -> int:
     return offset
 
 
-def histogram(array: Dense, low: float, scale: float, bin_width: float, bins: int) -> NDArray[np.int64]:
-    def of_chunk(chunk: Chunk) -> NDArray[np.int64]:
+def histogram(array: Dense, low: float, scale: float, bin_width: float, bins: int) -> np.ndarray:
+    def of_chunk(chunk: Chunk) -> np.ndarray:
         values = _values(array, chunk)
         numbers = (_distances(values[np.isfinite(values)], low, scale) / bin_width).astype(np.int64)
         return np.bincount(numbers.clip(0, bins - 1), minlength=bins)
@@ -63,8 +61,8 @@ def histogram(array: Dense, low: float, scale: float, bin_width: float, bins: in
 
 def heat_map(
     array: Dense, low: float, scale: float, cell: tuple[int, int], grid: tuple[int, int]
-) -> NDArray[np.float64]:
-    def of_chunk(chunk: Chunk) -> tuple[tuple[slice, ...], NDArray[np.float64]]:
+) -> np.ndarray:
+    def of_chunk(chunk: Chunk) -> tuple[tuple[slice, ...], np.ndarray]:
         values = _values(array, chunk)
         finite = np.isfinite(values)
         sums = np.stack([np.where(finite, _distances(values, low, scale), 0), finite, np.isnan(values)])

@@ -5,7 +5,6 @@ from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpu_magics import libraries
 from gpu_magics.arrays.reading.dense import Dense, DeviceDense
@@ -30,11 +29,11 @@ class HeatMap(NamedTuple):
     """Each cell stands for a block of `cell` elements, or fewer at the far edges."""
 
     cell: tuple[int, int]
-    shades: NDArray[np.float64]  # the block's mean of finite values, as 0 to 1 between `low` and `high`
+    shades: np.ndarray  # the block's mean of finite values, as 0 to 1 between `low` and `high`
     low: float
     high: float
-    has_nan: NDArray[np.bool_]
-    has_inf: NDArray[np.bool_]
+    has_nan: np.ndarray
+    has_inf: np.ndarray
 
 
 def is_numeric(array: Dense) -> bool:

@@ -15,7 +15,7 @@ from gpu_magics.checks.lines.named_arrays import NamedArrays
 from gpu_magics.checks.status import pending
 from gpu_magics.checks.status.check import device_report, named_devices
 from gpu_magics.checks.status.failures import failure, library_of
-from gpu_magics.cuda.cupti.captures import capture_callbacks
+from gpu_magics.cuda.cupti.callbacks import capture_callbacks
 from gpu_magics.cuda.cupti.trace import Trace, own_work
 from gpu_magics.cuda.driver.contexts import Context, contexts_in_use
 from gpu_magics.cuda.driver.waits import block_until_idle

@@ -11,7 +11,6 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpu_magics.cuda.cupti import binding, finalize_state, other_profilers, records
 from gpu_magics.cuda.cupti.callbacks import ApiCall
@@ -44,7 +43,7 @@ class Attachment:
         self.on_call = on_call
         self._subscriber = c_void_p()
         self._deliver = deliver
-        self._filled: deque[NDArray[np.uint8]] = deque()
+        self._filled: deque[np.ndarray] = deque()
         self._decoding = threading.Lock()
         self._kinds: Set[int] = set()
         self._callbacks: Set[int] = set()
@@ -94,7 +93,7 @@ class Attachment:
         self._kinds, self._callbacks = kinds, callbacks
 
     def flush(self, *, force: bool) -> None:
-        """Take the buffers, without a wait. Without `force`, CUPTI keeps the buffers that hold unfinished work."""
+        """Take the buffers, without a wait. Without `force`, CUPTI keeps those that hold unfinished work."""
         binding.attempt("cuptiActivityFlushAll", int(force))
         self._decode()
 
@@ -188,7 +187,7 @@ def read_name(address: int) -> str:
 _current: Attachment | None = None
 _stays = False
 _finalizations = 0
-_lent: dict[int, NDArray[np.uint8]] = {}  # CUPTI may keep a buffer after we have detached
+_lent: dict[int, np.ndarray] = {}  # CUPTI may keep a buffer after we have detached
 
 
 # CUPTI may keep these pointers after we have detached, so they live as long as the process.

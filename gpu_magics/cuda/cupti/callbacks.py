@@ -26,3 +26,18 @@ Callbacks = Mapping[str, Callable[[ApiCall], None]]  # by a regular expression f
 def functions_named(pattern: str) -> frozenset[int]:
     """Return the keys, as in `binding.functions()`, of the functions whose whole name matches."""
     return frozenset(key for key, name in binding.functions().items() if re.fullmatch(pattern, name))
+
+
+def capture_callbacks(streams: set[int]) -> Callbacks:
+    """Return callbacks for a Trace, which keep the capturing streams of any library in `streams`."""
+
+    # The first parameter of each of these calls is its stream.
+    def on_begin(call: ApiCall) -> None:
+        if call.exiting and not call.result[0]:
+            streams.add(call.parameters[0])
+
+    def on_end(call: ApiCall) -> None:
+        if call.exiting:
+            streams.discard(call.parameters[0])
+
+    return {r"cu(da)?StreamBeginCapture(ToGraph)?": on_begin, r"cu(da)?StreamEndCapture": on_end}

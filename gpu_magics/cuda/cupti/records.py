@@ -4,11 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpu_magics.cuda.cupti.binding import DRIVER, RUNTIME
 
-Rows = NDArray[Any]
+Rows = np.ndarray
 
 # CUPTI's kinds of record.
 COPY, FILL, DRIVER_CALL, RUNTIME_CALL, KERNEL, PEER_COPY = 1, 2, 4, 5, 10, 22
@@ -31,12 +30,18 @@ CALL = np.dtype(
 )
 
 _DIRECTIONS = {1: "host to device", 2: "device to host", 8: "device to device", 9: "host to host", 10: "peer"}
-_DIRECTIONS |= {3: _DIRECTIONS[1], 4: _DIRECTIONS[2], 5: _DIRECTIONS[8], 6: _DIRECTIONS[8], 7: _DIRECTIONS[8]}  # CUDA arrays
+_DIRECTIONS |= {
+    3: _DIRECTIONS[1],
+    4: _DIRECTIONS[2],
+    5: _DIRECTIONS[8],
+    6: _DIRECTIONS[8],
+    7: _DIRECTIONS[8],
+}  # CUDA arrays
 WITHIN_DEVICE = (5, 6, 7, 8)
 TO_HOST = (2, 4)
 
 
-def _layout(**fields: tuple[Any, int]) -> np.dtype[Any]:
+def _layout(**fields: tuple[Any, int]) -> np.dtype:
     formats, offsets = zip(*fields.values(), strict=True)
     return np.dtype({"names": list(fields), "formats": formats, "offsets": offsets})
 
@@ -93,7 +98,7 @@ class Decoder:
         self._words_by_kind: dict[int, int] = {}
         self._indexes: dict[str, int] = {}
 
-    def decode(self, buffer: NDArray[np.uint8]) -> tuple[Rows, Rows]:
+    def decode(self, buffer: np.ndarray) -> tuple[Rows, Rows]:
         """Return the work and the calls in the valid part of one buffer."""
         words = buffer.view("u4")
         starts = self._record_starts(words)
@@ -110,7 +115,7 @@ class Decoder:
                     work.append(self._work(raw, kind))
         return joined(work, WORK), joined(calls, CALL)
 
-    def _record_starts(self, words: NDArray[np.uint32]) -> NDArray[np.intp]:
+    def _record_starts(self, words: np.ndarray) -> np.ndarray:
         """Step through the records by each kind's size. Asking CUPTI for each record is ten times slower."""
         kinds, sizes = words.data, self._words_by_kind
         starts: list[int] = []
@@ -135,7 +140,9 @@ class Decoder:
         elif kind == FILL:
             work["name"] = self._index("memset")
         else:
-            work["name"] = self._named(raw["direction"], lambda way: f"copy {_DIRECTIONS.get(way, '')}".strip())
+            work["name"] = self._named(
+                raw["direction"], lambda way: f"copy {_DIRECTIONS.get(way, '')}".strip()
+            )
         return work
 
     def _named(self, keys: Rows, name_of: Callable[[int], str]) -> Rows:
@@ -155,14 +162,14 @@ def _calls(raw: Rows, kind: int) -> Rows:
     return calls
 
 
-def _copied(raw: Rows, dtype: np.dtype[Any]) -> Rows:
+def _copied(raw: Rows, dtype: np.dtype) -> Rows:
     rows = np.zeros(len(raw), dtype)
     for field in set(dtype.names or ()) & set(raw.dtype.names or ()):
         rows[field] = raw[field]
     return rows
 
 
-def joined(parts: Sequence[Rows], dtype: np.dtype[Any]) -> Rows:
+def joined(parts: Sequence[Rows], dtype: np.dtype) -> Rows:
     """Join rows in order of start. NumPy moves them several times faster as bytes than field by field."""
     plain = np.dtype((np.void, dtype.itemsize))
     rows: Rows = np.concatenate([np.empty(0, plain), *(part.view(plain) for part in parts)]).view(dtype)

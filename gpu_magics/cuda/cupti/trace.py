@@ -43,7 +43,7 @@ class Trace:
         if reason := binding.why_no_trace():
             raise Unavailable(reason)
         with _opening, ExitStack() as undo:
-            with interrupts.held():
+            with interrupts.deferred():
                 self.attachment = _open[0].attachment if _open else Attachment(_deliver, _on_call)
                 _open.append(self)
                 undo.push(self)
@@ -58,7 +58,7 @@ class Trace:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        with _opening, interrupts.held():
+        with _opening, interrupts.deferred():
             try:
                 if len(_open) == 1:
                     self.attachment.detach()

@@ -21,10 +21,6 @@ class Context(NamedTuple):
         api().cuCtxPopCurrent()
 
 
-def is_current(context: Context) -> bool:
-    return not (found := api().cuCtxGetCurrent())[0] and int(found[1]) == context.handle
-
-
 def current_context() -> Context | None:
     if not started() or not (handle := int(call("cuCtxGetCurrent"))):
         return None

@@ -5,7 +5,7 @@ from typing import Any
 
 from gpu_magics.cuda.driver import waits
 from gpu_magics.cuda.driver.calls import NOT_READY, api, call
-from gpu_magics.cuda.driver.contexts import Context, is_current
+from gpu_magics.cuda.driver.contexts import Context
 from gpu_magics.cuda.error import error_for
 
 
@@ -51,8 +51,5 @@ class EventPair:
 
     def _record(self, event: Any) -> None:
         """Record the event. If that fails, `seconds` raises."""
-        if is_current(self._context):
+        with self._context:
             api().cuEventRecord(event, self._stream)
-        else:
-            with self._context:
-                api().cuEventRecord(event, self._stream)

@@ -1,15 +1,13 @@
 """The memory report of a Dask cluster."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from gpu_magics.display.blocks import Block
-from gpu_magics.display.dataframes import frame
+from gpu_magics.display.dataframes import DataFrame, frame
 from gpu_magics.errors import BadType, BadValue
 from gpu_magics.memory.cluster import cluster_blocks
 from gpu_magics.memory.cluster.merge import SharedDevice, merge
@@ -17,9 +15,6 @@ from gpu_magics.memory.cluster.poll import ClusterPoll
 from gpu_magics.memory.cluster.worker import WorkerReading
 from gpu_magics.memory.live.samples import Absent
 from gpu_magics.memory.report.memory_report import MemoryReport
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 LONGEST_TIMEOUT = 600
 
@@ -36,7 +31,7 @@ class ClusterReport(MemoryReport):
     answered: int = 0  # workers
 
     @cached_property
-    def devices(self) -> pd.DataFrame:
+    def devices(self) -> DataFrame:
         """A row for each GPU, and one with its `problem` for each worker that gave no figures."""
         places = [(each.host, ", ".join(each.workers) or None) for each in self.shared]
         found = self._as_local_report.devices.reindex(range(len(self.shared) + len(self.absent)))
@@ -44,7 +39,7 @@ class ClusterReport(MemoryReport):
         return _with_workers(found, [*places, *((None, each.worker) for each in self.absent)])
 
     @cached_property
-    def ledger(self) -> pd.DataFrame:
+    def ledger(self) -> DataFrame:
         """A GPU's rows add up to its `used`. `worker` is missing where no worker owns the memory."""
         rows = [
             (each.host, worker, each.ledger.device, *entry)
@@ -55,19 +50,19 @@ class ClusterReport(MemoryReport):
         return frame(rows, host="object", worker="object", **columns)
 
     @cached_property
-    def pools(self) -> pd.DataFrame:
+    def pools(self) -> DataFrame:
         """A row for each allocator of each worker."""
         places = [(each.host, worker) for each in self.shared for worker in each.pool_workers]
         return _with_workers(self._as_local_report.pools.drop(columns="unnamed"), places)
 
     @cached_property
-    def processes(self) -> pd.DataFrame:
+    def processes(self) -> DataFrame:
         """The processes that are not known to be workers."""
         places = [(each.host, None) for each in self.shared for _ in each.ledger.processes]
         return _with_workers(self._as_local_report.processes, places)
 
     @cached_property
-    def variables(self) -> pd.DataFrame:
+    def variables(self) -> DataFrame:
         return _with_workers(self._as_local_report.variables, [])
 
     def since(self, earlier: MemoryReport | None) -> NoReturn:
@@ -82,7 +77,7 @@ class ClusterReport(MemoryReport):
         return list(cluster_blocks.blocks(self.label, self.shared, self.absent, self.answered))
 
 
-def _with_workers(found: pd.DataFrame, places: Sequence[tuple[str | None, str | None]]) -> pd.DataFrame:
+def _with_workers(found: DataFrame, places: Sequence[tuple[str | None, str | None]]) -> DataFrame:
     return frame(places, host="object", worker="object").join(found)
 
 

@@ -9,9 +9,10 @@ from gpu_magics import libraries
 from gpu_magics.cuda import devices, nvml, presence
 from gpu_magics.cuda.driver import calls
 from gpu_magics.cuda.driver.contexts import Context, contexts_in_use
+from gpu_magics.host import host_memory
 from gpu_magics.libraries.base import Pool
 from gpu_magics.memory.ledger.processes import Process, Shares, shares
-from gpu_magics.memory.ledger.state import Capacity, capacity, host_state
+from gpu_magics.memory.ledger.state import Capacity, capacity
 
 IN_USE = "in use"
 CACHED = "cached"
@@ -129,7 +130,7 @@ def resident_bytes() -> int:
 
 
 def _host_ledger() -> DeviceLedger:
-    free, total = host_state()
+    free, total = host_memory.free_and_total()
     ours = Entry(THIS_PROCESS, IN_USE, resident_bytes())
     entries = (ours, _remainder(total - free, [ours], "other processes and the system", UNATTRIBUTED))
     note = f"{presence.why_no_gpu()} These figures are the host's."

@@ -1,10 +1,7 @@
 """A device's total and free memory, read without starting CUDA."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
-
-import psutil
 
 from gpu_magics.cuda import devices, nvml, presence
 from gpu_magics.cuda.driver import calls, contexts
@@ -48,7 +45,7 @@ def memory_state(device: int | None = None) -> MemoryState:
     memory, as a `HostMemoryState`.
     """
     if device is None and not devices.visible():
-        return host_state()
+        return HostMemoryState(*host_memory.free_and_total())
     found = capacity(devices.device(device))
     if found.free is None or found.total is None:
         raise Unavailable(found.note)
@@ -61,7 +58,7 @@ def capacity(device: devices.Device) -> Capacity:
         return Capacity(answer.total, answer.free, answer.reserved)
     if (answer is None or answer.unsupported) and _is_integrated(device):
         note = "This GPU shares the host's memory, so these figures are the operating system's, for both."
-        free, total = host_state()
+        free, total = host_memory.free_and_total()
         return Capacity(total, free, note=note, shared=True)
     reason = answer.reason if answer else nvml.why_unavailable() or "NVML does not list it"
     try:
@@ -71,18 +68,6 @@ def capacity(device: devices.Device) -> Capacity:
     except CudaError as error:
         reason += f", and CUDA answers {error.name}"
     return Capacity(None, None, note=f"The memory of GPU {device.number} is unknown: {reason}.")
-
-
-def host_state() -> HostMemoryState:
-    total = min(psutil.virtual_memory().total, _container_limit() or 2**63)
-    return HostMemoryState(min(host_memory.available(), total), total)
-
-
-def _container_limit() -> int | None:
-    for file in map(Path, ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")):
-        if file.exists() and (limit := file.read_text().strip()).isdecimal():
-            return int(limit)
-    return None
 
 
 def _is_integrated(device: devices.Device) -> bool:
@@ -114,7 +99,7 @@ class BriefReport(Displayable):
 def brief_report(label: str = "", device: int | None = None) -> BriefReport:
     """Return one device's `.used`, `.free` and `.total` bytes, which display as one line with `label`."""
     if device is None and not devices.visible():
-        free, total = host_state()
+        free, total = host_memory.free_and_total()
         found = Capacity(total, free, note=f"Host memory. {presence.why_no_gpu()}")
     else:
         chosen = devices.device(device)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from math import nan
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpu_magics.memory.live.samples import Figures, Source
 
@@ -17,7 +16,7 @@ _FEWEST_ROWS_EACH = 48
 _UTILISATION_NOISE, _NOISE_SECONDS = 0.1, 1.0  # a smaller change is recorded at most once in this time
 _HOST_NOISE = 0.002  # a host's memory changes all the time, so a smaller share of it is ignored
 
-Rows = NDArray[np.float64]  # NaN is unknown
+Rows = np.ndarray  # NaN is unknown
 
 
 class Track:

@@ -1,21 +1,17 @@
 """A monitor's data: the history, the cells that ran, the largest variables and the last failure."""
 
-from __future__ import annotations
-
 from collections import deque
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from gpu_magics.display.dataframes import DataFrame
 from gpu_magics.errors import Explained
 from gpu_magics.host.magic_calls import typed_magic
 from gpu_magics.host.notebook import CellRun
 from gpu_magics.memory.live.history import COLUMNS, History, Track
 from gpu_magics.memory.live.largest_variables import Variables
 from gpu_magics.memory.live.samples import Absent, Sample
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 MOST_CELLS = 5_000
 _SOURCE_CHARACTERS = 80
@@ -80,7 +76,7 @@ class Recording:
         if mark := self.running:
             self.marks[-1] = mark._replace(end=time, failed=failed)
 
-    def frame(self) -> pd.DataFrame:
+    def frame(self) -> DataFrame:
         import pandas as pd
 
         tracks = list(self.history.tracks.values())

@@ -1,24 +1,19 @@
 """What changed between two reports."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from gpu_magics.display.blocks import Block, Displayable, Headline, Note
-from gpu_magics.display.dataframes import frame
+from gpu_magics.display.dataframes import DataFrame, frame
 from gpu_magics.display.table import Column, Table
 from gpu_magics.display.units import counted, size
 from gpu_magics.memory.ledger import ledger as kinds
 from gpu_magics.memory.ledger.ledger import DeviceLedger, Entry
 from gpu_magics.memory.report.holdings import Holding, groups_of, unnamed_bytes
 from gpu_magics.memory.report.report_blocks import label_of, place_of
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _SHOWN = 10
 
@@ -68,13 +63,13 @@ class MemoryDifference(Displayable):
         )
 
     @cached_property
-    def ledger(self) -> pd.DataFrame:
+    def ledger(self) -> DataFrame:
         rows = [(*row, row.after - row.before) for row in self.ledger_changes]
         figures = dict.fromkeys(("before", "after", "change"), "int64")
         return frame(rows, device="Int64", owner="object", kind="object", **figures)
 
     @cached_property
-    def variables(self) -> pd.DataFrame:
+    def variables(self) -> DataFrame:
         rows = [(*row[:5], row.after - row.before, row.arrays) for row in self.variable_changes]
         figures = dict.fromkeys(("before", "after", "change", "arrays"), "int64")
         return frame(rows, device="Int64", name="object", hidden="bool", **figures)

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from gpu_magics.cuda import devices, presence
 from gpu_magics.cuda.driver import calls
 from gpu_magics.display.blocks import Block, Displayable, Note
-from gpu_magics.display.dataframes import frame
+from gpu_magics.display.dataframes import DataFrame, frame
 from gpu_magics.errors import BadType
 from gpu_magics.host import notebook
 from gpu_magics.host.notebook import HiddenRoot
@@ -20,9 +19,6 @@ from gpu_magics.memory.report.difference import MemoryDifference, Snapshot, diff
 from gpu_magics.memory.report.holdings import Holding, find_holdings, unnamed_bytes
 from gpu_magics.variables import held_by_viewers
 from gpu_magics.variables.search import SEARCH_SECONDS, collector_paused
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 CUT_SHORT = (
     "The search of the variables was cut short. Some arrays are missing, and a variable may refer to one "
@@ -44,14 +40,14 @@ class MemoryReport(Displayable):
     complete: bool = True  # whether the search of the variables finished
 
     @cached_property
-    def devices(self) -> pd.DataFrame:
+    def devices(self) -> DataFrame:
         """A row for each device. `process` is this process's share of `used`."""
         figures = ("total", "used", "free", "driver_reserved", "process")
         rows = [(each.device, each.name, *(getattr(each, name) for name in figures)) for each in self.ledgers]
         return frame(rows, device="Int64", name="object", **dict.fromkeys(figures, "Int64"))
 
     @cached_property
-    def ledger(self) -> pd.DataFrame:
+    def ledger(self) -> DataFrame:
         """A device's rows add up to its `used`."""
         rows: list[Sequence[object]] = []
         for each in self.ledgers:
@@ -60,7 +56,7 @@ class MemoryReport(Displayable):
         return frame(rows, device="Int64", owner="object", kind="object", bytes="Int64")
 
     @cached_property
-    def variables(self) -> pd.DataFrame:
+    def variables(self) -> DataFrame:
         """A row for each allocation. Deleting all its `holders` frees it. `graph` means an autograd graph."""
         rows = [
             (*row[:7], row.root.hidden, tuple(each.name for each in row.holders), row.graph or row.saved)
@@ -71,7 +67,7 @@ class MemoryReport(Displayable):
         return frame(rows, name="object", aliases="object", **described, **held)
 
     @cached_property
-    def pools(self) -> pd.DataFrame:
+    def pools(self) -> DataFrame:
         """A row for each pool and device. `unnamed` is the part of `in_use` that no variable refers to."""
         pools = [pool for each in self.ledgers for pool in each.pools]
         unnamed = unnamed_bytes(pools, self.holdings)
@@ -83,7 +79,7 @@ class MemoryReport(Displayable):
         return frame(rows, device="Int64", pool="object", **figures)
 
     @cached_property
-    def processes(self) -> pd.DataFrame:
+    def processes(self) -> DataFrame:
         """The other processes that NVML lists. This one may be among them if it is not identified."""
         rows = [
             (each.device, p.pid, p.user, p.command, p.bytes) for each in self.ledgers for p in each.processes

@@ -11,7 +11,7 @@ from gpu_magics import libraries
 from gpu_magics.cuda import devices
 from gpu_magics.cuda.driver.contexts import contexts_in_use
 from gpu_magics.host.forks import fork_guard
-from gpu_magics.libraries.base import Level, PeakMeter
+from gpu_magics.libraries.peaks import Level, PeakMeter
 from gpu_magics.memory.ledger.ledger import DeviceLedger, read_own_ledgers, resident_bytes
 from gpu_magics.memory.ledger.ledger_cache import RecentLedgers
 

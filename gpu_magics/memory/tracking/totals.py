@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from gpu_magics.cuda import presence
 from gpu_magics.host import notebook
-from gpu_magics.libraries.base import Level
+from gpu_magics.libraries.peaks import Level
 from gpu_magics.memory.ledger.ledger import DeviceLedger
 from gpu_magics.memory.tracking.gauge import OUTSIDE, Source, library_name
 from gpu_magics.memory.tracking.usage import LineUsage, MemoryUsage, SourceUsage, Span

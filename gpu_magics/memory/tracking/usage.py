@@ -4,18 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from gpu_magics.display.blocks import Block, Displayable, Headline, Note
-from gpu_magics.display.dataframes import frame
+from gpu_magics.display.dataframes import DataFrame, frame
 from gpu_magics.display.line_table import LineRow, line_table
 from gpu_magics.display.table import Column, Table
 from gpu_magics.display.units import size
 from gpu_magics.errors import Unavailable
 from gpu_magics.host.notebook import Place
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _LEAST_OUTSIDE = 16 * 2**20  # smaller changes are normal: loading a kernel takes a few MiB
 _QUALIFIERS = {
@@ -114,7 +111,7 @@ class MemoryUsage(Displayable):
         return not (self._span.qualifier or self._outside_change > max(self.peak_increase, -self.delta))
 
     @property
-    def lines(self) -> pd.DataFrame | None:
+    def lines(self) -> DataFrame | None:
         """A row for each line that ran: `delta` over all its runs, `peak_increase` of its highest."""
         if self.line_usages is None:
             return None

@@ -1,23 +1,18 @@
 """The result of a benchmark."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gpu_magics.display.blocks import Block, Headline, Note
+from gpu_magics.display.dataframes import DataFrame
 from gpu_magics.display.units import counted, duration
 from gpu_magics.timing import uncertainty
 from gpu_magics.timing.bench.repeater import Repeater, without_warm_up
 from gpu_magics.timing.measure.stopwatch import Lap
 from gpu_magics.timing.result import Options, Result
 from gpu_magics.timing.uncertainty import Estimate, Samples
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @dataclass(repr=False, eq=False)
@@ -50,7 +45,7 @@ class Benchmark(Result):
         return uncertainty.noise(self._samples[self._rate_clock() or "host"])
 
     @property
-    def samples(self) -> pd.DataFrame:
+    def samples(self) -> DataFrame:
         """A row for each measured run. A traced run has only `busy`, and the others have the rest."""
         import pandas as pd
 

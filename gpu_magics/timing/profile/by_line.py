@@ -3,7 +3,6 @@
 import linecache
 import sys
 from collections.abc import Mapping
-from pathlib import PureWindowsPath
 from typing import NamedTuple
 
 import numpy as np
@@ -59,10 +58,6 @@ def running_magic_calls() -> set[Line]:
 def is_stacked_magic(place: Place) -> bool:
     call = translated_magic(place.source)
     return bool(call and call.is_cell and call.is_ours and call.prefix in ("", "await "))
-
-
-def short_origin(place: Place) -> str:
-    return PureWindowsPath(place.origin).name  # it splits at both kinds of slash
 
 
 def _places(ran: list[Line]) -> list[Place]:

@@ -10,7 +10,7 @@ import numpy as np
 from gpu_magics.cuda.cupti.records import KERNEL
 from gpu_magics.cuda.kernel_names import readable
 from gpu_magics.errors import BadType, BadValue
-from gpu_magics.timing.profile.by_line import ProfiledRun, short_origin
+from gpu_magics.timing.profile.by_line import ProfiledRun
 from gpu_magics.timing.profile.profile_tables import KINDS
 
 _ROWS_AT_ONCE = 50_000
@@ -53,9 +53,7 @@ def _events(run: ProfiledRun) -> Iterator[str]:
         for stream in np.unique(run.work["stream"][run.work["device"] == device]).tolist():
             yield _label("thread", _HOST + 1 + device, stream, f"stream {stream}")
     names = [json.dumps(readable(name)) for name in run.names]
-    lines = [
-        json.dumps(f"{short_origin(place)}:{place.line} {place.source.strip()[:80]}") for place in run.places
-    ]
+    lines = [json.dumps(f"{place.origin}:{place.line} {place.source.strip()[:80]}") for place in run.places]
     fields = ("kind", "name", "device", "stream", "start", "end", "bytes", "grid", "block")
     for first in range(0, len(run.work), _ROWS_AT_ONCE):
         rows = slice(first, first + _ROWS_AT_ONCE)

@@ -19,7 +19,7 @@ from gpu_magics.host.notebook import Place
 from gpu_magics.timing import spans
 from gpu_magics.timing.measure.stopwatch import Lap
 from gpu_magics.timing.profile import chrome_trace, profile_tables
-from gpu_magics.timing.profile.by_line import ProfiledRun, short_origin
+from gpu_magics.timing.profile.by_line import ProfiledRun
 from gpu_magics.timing.profile.timeline import timeline
 from gpu_magics.timing.profile.verdict import Verdict, find_verdict
 from gpu_magics.timing.result import Options, Result
@@ -125,7 +125,7 @@ class Profile(Result):
         by_host = not self.busy or (self.verdict and self.verdict.kind not in ("GPU-bound", "copy-bound"))
         rows = [
             LineRow(
-                short_origin(Place(row["file"], 0, row["cell"], "")),
+                Place(row["file"], 0, row["cell"], "").origin,
                 row["line"],
                 row["source"],
                 {title: _FORMATS[title](row[title]) for title in titles if row[title]},

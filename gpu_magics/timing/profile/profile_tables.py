@@ -8,6 +8,7 @@ import pandas as pd
 from gpu_magics.cuda.cupti.records import COPY, FILL, KERNEL
 from gpu_magics.cuda.hardware import hardware
 from gpu_magics.cuda.kernel_names import demangled, readable
+from gpu_magics.display.dataframes import frame
 from gpu_magics.timing.profile.by_line import ProfiledRun, is_stacked_magic
 from gpu_magics.timing.profile.occupancy import occupancy
 
@@ -30,20 +31,16 @@ def lines_frame(run: ProfiledRun, *, traced: bool) -> pd.DataFrame:
     ]
     shown.sort(key=lambda index: (files.get(places[index].file, len(files)), places[index].line))
 
-    def gpu_figure(column: str, dtype: Any) -> Any:
-        return lines[column][shown] if traced else pd.array([None] * len(shown), dtype=dtype)
-
-    return pd.DataFrame(
-        {
-            "line": np.array([places[index].line for index in shown], "i8"),
-            "source": [places[index].source for index in shown],
-            "busy": gpu_figure("busy", "Float64"),
-            **{column: gpu_figure(column, "Int64") for column in ("launches", "syncs", "copied")},
-            "host": lines["host"][shown],
-            "cell": pd.array([places[index].cell for index in shown], dtype="Int64"),
-            "file": [places[index].file for index in shown],
-        }
+    gpu_figures = (
+        lines[["busy", "launches", "syncs", "copied"]].tolist() if traced else [[None] * 4] * len(lines)
     )
+    rows = [
+        (place.line, place.source, *gpu_figures[index], lines["host"][index], place.cell, place.file)
+        for index, place in ((index, places[index]) for index in shown)
+    ]
+    measured = {"busy": "float64", "launches": "int64", "syncs": "int64", "copied": "int64"}
+    measured = {name: dtype if traced else dtype.capitalize() for name, dtype in measured.items()}
+    return frame(rows, line="int64", source=None, **measured, host="float64", cell="Int64", file=None)
 
 
 def kernels_frame(run: ProfiledRun) -> pd.DataFrame:

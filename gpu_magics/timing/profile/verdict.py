@@ -8,7 +8,7 @@ from gpu_magics.cuda.cupti.records import COPY, KERNEL, WITHIN_DEVICE
 from gpu_magics.display.units import counted, duration, percent, size
 from gpu_magics.host.notebook import Place
 from gpu_magics.timing import spans
-from gpu_magics.timing.profile.by_line import ProfiledRun, short_origin
+from gpu_magics.timing.profile.by_line import ProfiledRun
 from gpu_magics.timing.spans import Integers
 
 Kind = Literal["GPU-bound", "launch-bound", "copy-bound", "held up by syncs", "host-bound"]
@@ -103,5 +103,5 @@ def _sum_short(gaps: Integers) -> float:
 def _where(places: list[Place], index: int) -> str:
     if not index:
         return "code outside your lines"
-    line, origin = places[index].line, short_origin(places[index])
-    return f"line {line}" if origin == short_origin(places[1]) else f"line {line} of {origin}"
+    line, origin = places[index].line, places[index].origin
+    return f"line {line}" if origin == places[1].origin else f"line {line} of {origin}"

@@ -1,7 +1,5 @@
 """The live monitor: a sampler thread, the notebook's cells, and the messages to and from the page."""
 
-from __future__ import annotations
-
 import asyncio
 import sys
 import threading
@@ -9,12 +7,13 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from numbers import Real
 from time import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakValueDictionary
 
 import traitlets
 
 from gpu_magics.display.blocks import Block
+from gpu_magics.display.dataframes import DataFrame
 from gpu_magics.errors import BadType, BadValue
 from gpu_magics.host.forks import fork_guard
 from gpu_magics.host.notebook import CellRun
@@ -30,9 +29,6 @@ from gpu_magics.memory.report.release import release_memory
 from gpu_magics.widgets.monitor import messages, static
 from gpu_magics.widgets.monitor.open_views import OpenViews
 from gpu_magics.widgets.notebook_widget import NotebookWidget, script
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 SHORTEST_INTERVAL, DEFAULT_INTERVAL, LONGEST_INTERVAL = 0.01, 0.2, 60.0
 _STATIC_FORM_SECONDS = 3.0
@@ -89,7 +85,7 @@ class MemoryMonitor(NotebookWidget):
         self._start()
 
     @property
-    def history(self) -> pd.DataFrame:
+    def history(self) -> DataFrame:
         """A row for each change on each device, in bytes. It stays after `close()`.
 
         `in_use`, `cached`, `rest_of_process`, `other_processes` and `unattributed` add up to `used`; what is

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from html import escape
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpu_magics.arrays.statistics.reductions import HeatMap, Histogram
 from gpu_magics.display.chart import Chart, html_legend, png_uri
@@ -97,7 +96,7 @@ def _figure(name: str, title: str, chart: Chart, legend: str) -> str:
     )
 
 
-def _coarser(layer: NDArray[np.float64] | NDArray[np.bool_]) -> NDArray[np.float64]:
+def _coarser(layer: np.ndarray) -> np.ndarray:
     means = layer.astype(float)
     for axis, most in enumerate(_TEXT_CELLS):
         parts = np.array_split(means, min(most, means.shape[axis]), axis)
@@ -105,7 +104,7 @@ def _coarser(layer: NDArray[np.float64] | NDArray[np.bool_]) -> NDArray[np.float
     return means
 
 
-def _png(pixels: NDArray[np.float64] | NDArray[np.int64]) -> str:
+def _png(pixels: np.ndarray) -> str:
     """Encode as a data URI. A pixel is the number of a shade; the two numbers after those are NaN and inf."""
     anchors = np.array([list(bytes.fromhex(colour[1:])) for colour in _RAMP])
     places = np.linspace(0, len(_RAMP) - 1, _SHADES)

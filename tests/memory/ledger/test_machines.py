@@ -10,8 +10,9 @@ import pytest
 
 from gpu_magics import memory_report, memory_state, release_memory
 from gpu_magics.cuda import devices, presence
+from gpu_magics.host import host_memory
 from gpu_magics.libraries.base import Pool
-from gpu_magics.memory.ledger.state import HostMemoryState, brief_report, host_state
+from gpu_magics.memory.ledger.state import HostMemoryState, brief_report
 from tests.stand_in.library import Array
 from tests.stand_in.nvml import GIB, MIB, RECORDING, US, card, refusal, without_memory
 
@@ -194,7 +195,7 @@ def test_memory_shared_with_the_host_is_labelled(machine):
     machine.has(without_memory("NOT_SUPPORTED", Name="NVIDIA GB10", processes={}))
     found = report()
     assert found.devices[["name", "total"]].values.tolist() == [
-        ["NVIDIA GB10 (shared memory)", host_state().total]
+        ["NVIDIA GB10 (shared memory)", host_memory.free_and_total()[1]]
     ]
     assert "these figures are the operating system's" in repr(found)
 
@@ -229,7 +230,7 @@ def test_without_nvml_cuda_answers_once_it_has_started(machine, integrated):
     machine.start_cuda(card(total=8 * GIB, Name="Orin"), pools=[POOL])
     machine.driver.attributes["INTEGRATED"] = integrated
     found = report(x=Array(GIB))
-    assert found.devices.total[0] == (host_state().total if integrated else 8 * GIB)
+    assert found.devices.total[0] == (host_memory.free_and_total()[1] if integrated else 8 * GIB)
     assert ("shares the host's memory" if integrated else "These figures are CUDA's") in repr(found)
     assert found.variables.name.tolist() == ["x"]
     machine.has(start=refusal("LIBRARY_NOT_FOUND"))
