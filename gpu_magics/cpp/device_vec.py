@@ -11,7 +11,7 @@ from gpu_magics.cpp.array_protocols import Exported
 from gpu_magics.cpp.c_types import dtype_of
 from gpu_magics.cpp.elements import host_elements
 from gpu_magics.cpp.pinned import pinned_array
-from gpu_magics.cuda.driver import queued_copies, waits
+from gpu_magics.cuda.driver import copies, waits
 from gpu_magics.errors import BadType, BadValue
 from gpu_magics.libraries import cupy_tools, library_of
 from gpu_magics.libraries.base import ArrayFacts, DeviceBuffer
@@ -112,7 +112,7 @@ class DeviceVec(Exported):
     def _resize(self, size: int) -> None:
         """Allocate new memory. The contents are lost."""
         if wait_for_gpu():
-            queued_copies.forget_finished_copies()
+            copies.forget_finished_copies()
         with context_of(self._layout):
             self._allocate(size, self.dtype)
 
@@ -123,11 +123,11 @@ class DeviceVec(Exported):
             return
         with context_of(self._layout):
             if not (is_capturing() or waits.stream_is_capturing(stream or 0)):
-                queued_copies.forget_finished_copies()
+                copies.forget_finished_copies()
             if stream is None:
-                queued_copies.copy_now(target, source, nbytes)
+                copies.copy_now(target, source, nbytes)
             else:
-                queued_copies.queue_copy(target, source, nbytes, stream, (self._layout.owner, host))
+                copies.queue_copy(target, source, nbytes, stream, (self._layout.owner, host))
 
 
 def vector_owning(block: Any, dtype: np.dtype) -> DeviceVec:

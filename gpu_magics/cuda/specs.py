@@ -23,25 +23,18 @@ class Specs(NamedTuple):
 
 
 def specs_of(device: Device) -> Specs:
-    return _from_driver(device) if calls.started() else _from_nvml(device)
-
-
-def _from_driver(device: Device) -> Specs:
+    if not calls.started():
+        return _from_nvml(device)
     found = hardware(device.number)
-    per_sm = cores_per_sm(*found.capability)
-    return Specs(
-        device=device.number,
-        name=device.name,
-        compute_capability="{}.{}".format(*found.capability),
-        sms=found.sms,
-        cores=per_sm and per_sm * found.sms,
-        clock=found.clock or None,
-        memory=found.memory,
-        memory_clock=found.memory_clock if found.peak_bandwidth else None,
-        bus_width=found.bus_width or None,
-        peak_bandwidth=found.peak_bandwidth,
-        l2_size=found.l2_size,
+    per_sm, bandwidth = cores_per_sm(*found.capability), found.peak_bandwidth
+    processors = (
+        "{}.{}".format(*found.capability),
+        found.sms,
+        per_sm and per_sm * found.sms,
+        found.clock or None,
     )
+    memory = found.memory, found.memory_clock if bandwidth else None, found.bus_width or None, bandwidth
+    return Specs(device.number, device.name, *processors, *memory, found.l2_size)
 
 
 def _from_nvml(device: Device) -> Specs:
@@ -56,16 +49,8 @@ def _from_nvml(device: Device) -> Specs:
         cores, bus_width = nvml.ask(gpu, "NumGpuCores"), nvml.ask(gpu, "MemoryBusWidth")
         sms = cores and per_sm and cores // per_sm
     clock, memory_clock = nvml.highest_clocks(whole)
+    processors = capability and "{}.{}".format(*capability), sms or None, cores or None, clock
+    memory = getattr(gpu and nvml.memory(gpu), "total", None), memory_clock, bus_width or None
     return Specs(
-        device=device.number,
-        name=device.name,
-        compute_capability=capability and "{}.{}".format(*capability),
-        sms=sms or None,
-        cores=cores or None,
-        clock=clock,
-        memory=getattr(gpu and nvml.memory(gpu), "total", None),
-        memory_clock=memory_clock,
-        bus_width=bus_width or None,
-        peak_bandwidth=peak_bandwidth(memory_clock, bus_width),
-        l2_size=None,
+        device.number, device.name, *processors, *memory, peak_bandwidth(memory_clock, bus_width), None
     )

@@ -66,23 +66,29 @@ class Signal(Generic[Event]):
 
 
 class Notebook:
-    """A plain script: it has no cells and hides nothing."""
+    """A plain script: it has no cells, and only our viewers hide arrays in it."""
 
     def __init__(self) -> None:
         self.cell_started: Signal[CellRun] = Signal()
         self.cell_ended: Signal[CellRun] = Signal()
         self.closing: Signal[None] = Signal()
         self.running: CellRun | None = None
+        self.viewed: dict[
+            Callable[[], object], HiddenRoot
+        ] = {}  # held by viewers; each key closes its viewer
 
     def namespace(self) -> Mapping[str, object]:
         """Return the variables that the user assigned."""
         return {name: value for name, value in vars(sys.modules["__main__"]).items() if name[:2] != "__"}
 
     def hidden_roots(self) -> Sequence[HiddenRoot]:
-        return ()
+        return list(self.viewed.values())
 
     def drop(self, roots: Sequence[HiddenRoot]) -> None:
         """Remove the notebook's references to these values."""
+        for close, root in list(self.viewed.items()):
+            if any(root is each for each in roots):
+                close()
 
     def front_end(self) -> FrontEnd:
         return "unknown"

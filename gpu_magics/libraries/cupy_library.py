@@ -138,11 +138,8 @@ class _Meter(cupy.cuda.MemoryHook, PeakMeter):  # type: ignore[misc]
             pooled = levels.get(device, Level(0, 0, True))
             only_one_in_use = pooled.peak == pooled.in_use == 0 or asynchronous.peak == 0
             peak = max(pooled.peak, asynchronous.peak, pooled.in_use + asynchronous.in_use)
-            levels[device] = Level(
-                pooled.in_use + asynchronous.in_use,
-                peak,
-                pooled.exact and asynchronous.exact and only_one_in_use,
-            )
+            both_exact = pooled.exact and asynchronous.exact and only_one_in_use
+            levels[device] = Level(pooled.in_use + asynchronous.in_use, peak, both_exact)
         return levels
 
     def close(self) -> None:

@@ -106,7 +106,7 @@ def _place(call: Call) -> Place:
 
 def _switch(auto: str | None, guard: str | None) -> gpu_magics.CheckReport:
     from gpu_magics.checks.guard.guard import LIMITS
-    from gpu_magics.checks.status.pending import why_nothing_to_check
+    from gpu_magics.checks.status.failures import why_nothing_to_check
 
     no_gpu, said = "on" in (auto, guard) and why_nothing_to_check(), []
     if auto:

@@ -12,7 +12,8 @@ from gpu_magics.magics.session import Session
 
 _line_flag = partial(Flag, only="line")
 _CHARTS = ("--live", "--cluster")
-_ACTIONS = (*_CHARTS, "--release", "--watch")
+_FOR_ALL_DEVICES = ("--cluster", "--release", "--watch")
+_ACTIONS = ("--live", *_FOR_ALL_DEVICES)
 FLAGS = Flags(
     "gpumem",
     """
@@ -31,13 +32,7 @@ As a cell magic, show the cell's change and peak of bytes in use, and how much w
 This resets PyTorch's max_memory_allocated().
 
 In Python: memory_report(), brief_report(), release_memory(), watch_memory(), track_memory().""",
-    _line_flag(
-        "--device",
-        "only this GPU, as CUDA numbers them",
-        "N",
-        int,
-        excludes=("--cluster", "--release", "--watch"),
-    ),
+    _line_flag("--device", "only this GPU, as CUDA numbers them", "N", int, excludes=_FOR_ALL_DEVICES),
     _line_flag("--brief", "one line of used, free and total (MB is 2^20 bytes)", excludes=_ACTIONS),
     _line_flag("--diff", "what changed since the last report", excludes=(*_ACTIONS, "--brief")),
     _line_flag(

@@ -68,7 +68,8 @@ class IPythonNotebook(Notebook):
         return ipython_references.assigned_variables(self._shell)
 
     def hidden_roots(self) -> Sequence[HiddenRoot]:
-        return ipython_references.roots(self._shell)
+        return [*ipython_references.roots(self._shell), *super().hidden_roots()]
 
     def drop(self, roots: Sequence[HiddenRoot]) -> None:
         ipython_references.drop(self._shell, roots)
+        super().drop(roots)

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gpu_magics.cuda.cupti.attachment import MOST_FINALIZATIONS
 from gpu_magics.cuda.driver.contexts import contexts_in_use
 from gpu_magics.cuda.hardware import hardware
 from gpu_magics.display.blocks import Block, Displayable, Note
@@ -12,11 +11,6 @@ from gpu_magics.display.units import duration, figure, percent
 from gpu_magics.timing.measure.stopwatch import STARTED_CUDA, Lap
 from gpu_magics.timing.named_results import FIGURES, Summary, remember
 from gpu_magics.timing.uncertainty import Estimate, Speedup, speedups
-
-SLOW_LAUNCHES = (
-    f"After {MOST_FINALIZATIONS} traces CUPTI stays loaded, which slows each launch and can add to the "
-    "elapsed time. Restart before comparing it with an earlier one."
-)
 
 
 class Options(NamedTuple):
@@ -64,12 +58,7 @@ class Result(Displayable):
         return found.ratio if found else None
 
     def _fill(
-        self,
-        options: Options,
-        lap: Lap,
-        warnings: Sequence[str] = (),
-        devices: Sequence[int] = (),
-        slow_launches: bool = False,
+        self, options: Options, lap: Lap, warnings: Sequence[str] = (), devices: Sequence[int] = ()
     ) -> None:
         """Set the figures that all results share, and remember a named result. `devices` did the work."""
         self.elapsed, self.host, self.wall = lap.elapsed, lap.host, lap.wall
@@ -80,9 +69,6 @@ class Result(Displayable):
             self._notes.append(Note(lap.reason, "warning" if doubtful else "plain"))
         for warning in warnings:
             self._warn(warning)
-        # Slow launches matter only when the host is the limit. A busy GPU hides their cost.
-        if slow_launches and lap.elapsed and lap.host >= lap.elapsed / 2:
-            self._warn(SLOW_LAUNCHES)
         for what, amount in options.amounts.items():
             try:
                 setattr(self, what, amount())

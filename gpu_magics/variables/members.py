@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import types
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -9,20 +10,7 @@ from functools import _lru_cache_wrapper, partial
 from inspect import CO_OPTIMIZED
 from itertools import chain, repeat
 from operator import is_
-from types import (
-    AsyncGeneratorType,
-    CellType,
-    CoroutineType,
-    FrameType,
-    FunctionType,
-    GeneratorType,
-    GetSetDescriptorType,
-    MappingProxyType,
-    MemberDescriptorType,
-    MethodType,
-    ModuleType,
-    TracebackType,
-)
+from types import CellType, FrameType, FunctionType, MemberDescriptorType, ModuleType, TracebackType
 from typing import Any, NamedTuple
 
 from gpu_magics.display.blocks import Displayable
@@ -235,20 +223,20 @@ def _exception(error: BaseException) -> Iterable[Members]:
     )
 
 
-_PLAIN_DESCRIPTORS = (GetSetDescriptorType, MemberDescriptorType)
+_PLAIN_DESCRIPTORS = (types.GetSetDescriptorType, MemberDescriptorType)
 _BUILT_IN: tuple[tuple[type, Opener], ...] = (
     *((base, partial(_sequence, base, _spell_index)) for base in (list, tuple, deque)),
     *((base, partial(_sequence, base, _spell_iterated)) for base in (set, frozenset)),
     (dict, _items),
-    (MappingProxyType, _proxied),
+    (types.MappingProxyType, _proxied),
     (FunctionType, _function),
     (CellType, _cell),
-    (MethodType, partial(_fields, MethodType, ("__self__", "__func__"))),
+    (types.MethodType, partial(_fields, types.MethodType, ("__self__", "__func__"))),
     (partial, partial(_fields, partial, ("func", "args", "keywords"))),
     (_lru_cache_wrapper, _referents),
-    (GeneratorType, partial(_generator_locals, "gi_frame")),
-    (CoroutineType, partial(_generator_locals, "cr_frame")),
-    (AsyncGeneratorType, partial(_generator_locals, "ag_frame")),
+    (types.GeneratorType, partial(_generator_locals, "gi_frame")),
+    (types.CoroutineType, partial(_generator_locals, "cr_frame")),
+    (types.AsyncGeneratorType, partial(_generator_locals, "ag_frame")),
     (BaseException, _exception),
     (BaseExceptionGroup, partial(_fields, BaseExceptionGroup, ("exceptions",))),
     (TracebackType, _frames),

@@ -67,14 +67,6 @@ def find_arrays(
         return Search(graph.found(), graph.roots, graph.complete, graph.pools)
 
 
-def register_pools(search: Search) -> None:
-    """Tell the libraries of the pools that a search found, so that the ledgers include them from now on."""
-    of_arrays = {each.unlisted_pool for found in search.arrays for each in found.facts.allocations}
-    for library in libraries.imported():
-        for pool in (*search.pools, *of_arrays):
-            library.register_pool(pool)
-
-
 @contextmanager
 def collector_paused() -> Iterator[None]:
     """Pause the garbage collector. Our many small records would make it scan the whole heap repeatedly."""

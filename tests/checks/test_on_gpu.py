@@ -192,12 +192,8 @@ def test_under_a_profile(gpu):
     assert gpu.get("(list(p.kernels['name']), int(p.lines['syncs'].sum()))") == (["poke"], 0)
 
 
-def test_after_a_profile_that_left_cupti_loaded_every_call_is_seen(gpu):
-    gpu.run("""
-        from unittest import mock
-        with mock.patch("gpu_magics.cuda.cupti.attachment.MOST_FINALIZATIONS", 0), gm.profile():
-            spin(0)
-    """)
+def test_after_a_profile_every_call_is_seen(gpu):
+    gpu.run("with gm.profile(): spin(0)")
     line, message = failure(gpu, "%%cudacheck\nlib.launch(32)\nlib.allocate_too_much()")
     assert (line, "from cudaMalloc" in message) == (3, True)
 

@@ -7,7 +7,7 @@ import gpu_magics
 from gpu_magics import compat
 from gpu_magics.magics import MAGICS
 from gpu_magics.magics.flags import Flags
-from gpu_magics.magics.settings import GpuMagics
+from gpu_magics.magics.session import GpuMagics
 from tests.support.child import ROOT
 
 PAGE = ROOT / "docs" / "reference.md"

@@ -28,17 +28,13 @@ def by_line(p, column):
 """
 
 
-@pytest.fixture(scope="module", params=["finalized", "only switched off"])
-def gpu(request):
-    """In both of the states in which a trace can leave CUPTI."""
+@pytest.fixture(scope="module")
+def gpu():
     with Kernel() as kernel:
         kernel.unstarted = kernel.run("%%cudatime --profile -v unstarted\npass")
         kernel.run("from gpu_magics.cuda.driver import calls; started_by_us = calls.started()")
         kernel.first = kernel.run("%%cudatime -v first\nimport cupy as cp\ncp.cuda.Device().synchronize()")
         kernel.run(SETUP)
-        kernel.finalizes = request.param == "finalized"
-        if not kernel.finalizes:
-            kernel.run("attachment.MOST_FINALIZATIONS = 0\nwith gm.profile(): spin(0)")
         yield kernel
 
 
@@ -101,7 +97,7 @@ def test_a_long_wait_can_be_interrupted(gpu, flags):
     reply = gpu.interrupt(f"%%cudatime {flags}\nspin(1.0)\npathlib.Path('started').touch()", after=0.1)
     assert reply.error == "KeyboardInterrupt"
     assert gpu.get("(cp.cuda.Stream.null.done, trace.is_open())") == (False, False)
-    assert gpu.get("finalize_state.postponed") == bool(flags and gpu.finalizes)
+    assert gpu.get("finalize_state.postponed") == bool(flags)
     gpu.run("cp.cuda.Device().synchronize()")
     gpu.run("%%cudatime --profile -v p\npostponed = finalize_state.postponed\nspin(1e-3)")
     assert gpu.get("(postponed, p.kernels.calls.tolist())") == (False, [1])

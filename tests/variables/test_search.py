@@ -13,9 +13,9 @@ import pytest
 
 from gpu_magics import memory_report
 from gpu_magics.memory.report.advice import graph_advice
-from gpu_magics.memory.report.holdings import groups_of, holdings_of
+from gpu_magics.memory.report.holdings import groups_of, holdings_of, register_pools
 from gpu_magics.memory.report.report_blocks import holdings_blocks
-from gpu_magics.variables.search import collector_paused, find_arrays, register_pools
+from gpu_magics.variables.search import collector_paused, find_arrays
 
 
 def holdings(**namespace):

@@ -61,14 +61,10 @@ class Comparison(Displayable):
     def _worst_table(self) -> Table:
         titles = ("actual", "expected", "difference", "relative")
         columns = [self.worst[name].to_numpy() for name in self.worst.columns]
+        places = [str(list(index) if isinstance(index, tuple) else [index]) for index in self.worst.index]
         rows = [
-            [
-                str(list(index) if isinstance(index, tuple) else [index]),
-                *_format_pair(a, e),
-                f"{diff:.3g}",
-                f"{rel:.3g}",
-            ]
-            for index, a, e, diff, rel in zip(self.worst.index, *columns, strict=True)
+            [place, *_format_pair(a, e), f"{diff:.3g}", f"{rel:.3g}"]
+            for place, a, e, diff, rel in zip(places, *columns, strict=True)
         ]
         return Table([Column("index", "code"), *(Column(title, "number") for title in titles)], rows)
 

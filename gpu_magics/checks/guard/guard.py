@@ -6,8 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from gpu_magics.checks.status import pending
-from gpu_magics.checks.status.failures import Locate
+from gpu_magics.checks.status.failures import Locate, why_nothing_to_check
 from gpu_magics.cuda.error import CudaError
 from gpu_magics.display.units import counted
 from gpu_magics.errors import require_bool
@@ -33,7 +32,7 @@ def set_guard(on: bool) -> None:
     `check_device()` and `checked()` then report writes into them. Without a GPU it does nothing.
     """
     global is_on
-    wanted = require_bool(on) and not pending.why_nothing_to_check()
+    wanted = require_bool(on) and not why_nothing_to_check()
     _while_on.close()
     if wanted:
         _while_on.enter_context(allocator())

@@ -12,9 +12,8 @@ from gpu_magics.checks.guard import guard
 from gpu_magics.checks.lines.bytecode import Outline
 from gpu_magics.checks.lines.failed_calls import CallWatch
 from gpu_magics.checks.lines.named_arrays import NamedArrays
-from gpu_magics.checks.status import pending
 from gpu_magics.checks.status.check import device_report, named_devices
-from gpu_magics.checks.status.failures import failure, library_of
+from gpu_magics.checks.status.failures import failure, library_of, take_last_status, why_nothing_to_check
 from gpu_magics.cuda.cupti.callbacks import capture_callbacks
 from gpu_magics.cuda.cupti.trace import Trace, own_work
 from gpu_magics.cuda.driver.contexts import Context, contexts_in_use
@@ -40,7 +39,7 @@ class LineChecker:
     ) -> None:
         self.errors: list[CudaError] = []
         self._raises, self._stopped = raises, False
-        self._no_gpu = pending.why_nothing_to_check()
+        self._no_gpu = why_nothing_to_check()
         self._notes: list[str] = []
         self._line: Scope | None = None
         self._code: Outline | None = None
@@ -156,7 +155,7 @@ class LineChecker:
 
     def _check_calls(self) -> None:
         if self._calls is None:
-            if self._contexts and (code := pending.take_last_status(search=False)):
+            if self._contexts and (code := take_last_status(search=False)):
                 self._add(failure(code, "runtime", _place(self._line)))
             return
         origin = "Nothing raised this failure. It is recoverable: the context still works."
@@ -164,7 +163,7 @@ class LineChecker:
             self._add(
                 failure(call.result, library_of(call.name), _place(line), call=call.name, origin=origin)
             )
-            pending.take_last_status()  # or the next library to ask would report it as its own
+            take_last_status()  # or the next library to ask would report it as its own
 
     def _check_arrays(self, frame: FrameType | None) -> None:
         if not (self._guards or self._values):
@@ -187,11 +186,7 @@ class LineChecker:
 
     def _headline(self, raised: BaseException | None) -> tuple[str, str, Tone]:
         if raised is not None and not self.errors:
-            return (
-                f"Stopped by {type(raised).__name__}.",
-                "No fault was found in the lines before it.",
-                "plain",
-            )
+            return f"Stopped by {type(raised).__name__}.", "The lines before it had no fault.", "plain"
         values = self._values
         if self._no_gpu and values:
             scanned = counted(len(values.scanned), "NumPy array")

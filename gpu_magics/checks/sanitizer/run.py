@@ -21,7 +21,7 @@ from gpu_magics.checks.sanitizer import findings, needed_names
 from gpu_magics.checks.sanitizer import job as files
 from gpu_magics.checks.sanitizer import tool as sanitizer
 from gpu_magics.checks.sanitizer.job import Job
-from gpu_magics.checks.status import pending
+from gpu_magics.checks.status.failures import why_nothing_to_check
 from gpu_magics.cuda.driver.contexts import current_context
 from gpu_magics.cuda.error import CudaError
 from gpu_magics.errors import BadType, BadValue, Unavailable
@@ -55,7 +55,7 @@ def sanitize(
         raise BadValue(f"unknown tool {tool!r}; choose from {', '.join(sanitizer.TOOLS)}")
     if not timeout > 0:
         raise BadValue(f"timeout is a number of seconds above 0, not {timeout!r}")
-    if reason := pending.why_nothing_to_check():
+    if reason := why_nothing_to_check():
         return CheckReport("Not run: compute-sanitizer needs a GPU.", reason)
     if reason := sanitizer.why_no_sanitizer():
         raise Unavailable(reason)

@@ -21,11 +21,11 @@ def set_auto_check(on: bool) -> None:
     A fault is shown once, under the cell that caused it. It needs `%load_ext gpu_magics`. Without a GPU it
     does nothing.
     """
-    from gpu_magics.checks.status import pending
+    from gpu_magics.checks.status import failures
 
     if _hook is None:
         raise Unavailable("checking after cells needs a notebook in which `%load_ext gpu_magics` has run")
-    _hook.auto = require_bool(on) and not pending.why_nothing_to_check()
+    _hook.auto = require_bool(on) and not failures.why_nothing_to_check()
 
 
 def note_errors(errors: Iterable[CudaError], *, line_is_known: bool = True) -> None:
@@ -60,9 +60,9 @@ class AfterCells:
         self.saw_fatal = self.line_is_known = False
 
     def _check(self, *, failed: bool) -> None:
-        from gpu_magics.checks.status import pending
+        from gpu_magics.checks.status import failures
 
-        fatal = pending.fatal_status() if failed else 0
+        fatal = failures.fatal_status() if failed else 0
         if self.auto and not fatal:
             from gpu_magics.checks.status.check import device_report
 

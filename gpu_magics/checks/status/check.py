@@ -6,8 +6,7 @@ from typing import Any, SupportsIndex
 
 from gpu_magics.checks.check_report import CheckReport
 from gpu_magics.checks.guard import guard
-from gpu_magics.checks.status import pending
-from gpu_magics.checks.status.failures import Locate, failure
+from gpu_magics.checks.status.failures import Locate, failure, take_last_status, why_nothing_to_check
 from gpu_magics.cuda import statuses
 from gpu_magics.cuda.driver.contexts import Context, contexts_in_use
 from gpu_magics.cuda.error import CudaError, error_for
@@ -100,7 +99,7 @@ def device_report(
     locate: Locate = lambda: None, origin: str = _FROM_EARLIER_WORK, *, search: bool = True
 ) -> CheckReport:
     """Return what `check_device` finds. `origin` is the first sentence of an error's details."""
-    if reason := pending.why_nothing_to_check():
+    if reason := why_nothing_to_check():
         return CheckReport("Nothing to check.", reason)
     error: CudaError | None
     try:
@@ -110,7 +109,7 @@ def device_report(
             return CheckReport(
                 "Not checked.", "A graph is being captured, and a wait would break it.", "warning"
             )
-        if code := pending.take_last_status(search=search):
+        if code := take_last_status(search=search):
             error = failure(code, "runtime", locate(), origin=origin)
         else:
             error = guard.find_overrun(lambda: find_arrays().arrays, locate, origin)

@@ -19,9 +19,6 @@ from gpu_magics.errors import Unavailable
 
 # The calls that give the GPU work or wait for it. Recording only these keeps a launch cheap.
 _WORK_OR_WAIT = re.compile(r"cu(da)?(Launch|GraphLaunch|Memcpy|Memset|\w+Synchronize)")
-# CUPTI loses 0.6 MiB of device memory each time that it is finalized and started again (13.0 and 13.5).
-# After this many times it is only switched off, which loses none, but slows every later launch.
-MOST_FINALIZATIONS = 100
 _BUFFER_BYTES = 4 * 2**20
 _UNDECODED_BUFFERS = 8  # decoding slows the user's code, so it waits until this many are full
 _LARGEST_RECORD = 1024
@@ -61,7 +58,7 @@ class Attachment:
                 binding.attempt("cuptiUnsubscribe", self._subscriber)
             if other_profilers.kernels_are_traced():
                 raise Unavailable(_TAKEN)
-            finalize()
+            binding.attempt("cuptiFinalize")
             status = self._subscribe()
         if status:
             raise (
@@ -98,11 +95,10 @@ class Attachment:
         self._decode()
 
     def detach(self) -> None:
-        global _current, _stays
+        global _current
         if _current is not self:
             return
         ours = not other_profilers.active_profiler()  # one that started meanwhile has taken CUPTI over
-        wanted = ours and _finalizations < MOST_FINALIZATIONS
         try:
             if ours:
                 self._callbacks = set()  # unsubscribing ends them
@@ -112,10 +108,9 @@ class Attachment:
             _promise_zeroed_buffers(False)
             binding.attempt("cuptiUnsubscribe", self._subscriber)
             # Finalizing waits for the GPU, and Ctrl-C cannot end that wait. So it is left for later.
-            finalize_state.postponed = wanted and self._saw_unfinished_work
-            _stays = ours and not wanted
-            if wanted and not finalize_state.postponed:
-                finalize()
+            finalize_state.postponed = ours and self._saw_unfinished_work
+            if ours and not finalize_state.postponed:
+                binding.attempt("cuptiFinalize")  # if only switched off, CUPTI would slow every later launch
             _current = None
 
     def lend(self) -> int:
@@ -140,17 +135,6 @@ class Attachment:
                 work, calls = self.decoder.decode(self._filled.popleft())
                 self._saw_unfinished_work |= not work["end"].all()
                 self._deliver(work, calls, 0)
-
-
-def finalize() -> None:
-    global _finalizations
-    _finalizations += 1
-    binding.attempt("cuptiFinalize")
-
-
-def stays_loaded() -> bool:
-    """Whether CUPTI is now only switched off between traces."""
-    return _stays
 
 
 @cache
@@ -185,8 +169,6 @@ def read_name(address: int) -> str:
 
 
 _current: Attachment | None = None
-_stays = False
-_finalizations = 0
 _lent: dict[int, np.ndarray] = {}  # CUPTI may keep a buffer after we have detached
 
 

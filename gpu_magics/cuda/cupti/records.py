@@ -22,23 +22,13 @@ WORK = np.dtype(
     ]
 )
 # What the host asked for. `function` is a key of `binding.functions()`.
-CALL = np.dtype(
-    [
-        *[("start", "i8"), ("end", "i8"), ("function", "u4"), ("thread", "u4"), ("correlation", "u4")],
-        ("result", "u4"),
-    ]
-)
+_IDS = ("function", "thread", "correlation", "result")
+CALL = np.dtype([("start", "i8"), ("end", "i8"), *((name, "u4") for name in _IDS)])
 
-_DIRECTIONS = {1: "host to device", 2: "device to host", 8: "device to device", 9: "host to host", 10: "peer"}
-_DIRECTIONS |= {
-    3: _DIRECTIONS[1],
-    4: _DIRECTIONS[2],
-    5: _DIRECTIONS[8],
-    6: _DIRECTIONS[8],
-    7: _DIRECTIONS[8],
-}  # CUDA arrays
-WITHIN_DEVICE = (5, 6, 7, 8)
-TO_HOST = (2, 4)
+# CUPTI's directions of a copy. Those from 3 to 7 are to or from a CUDA array.
+TO_DEVICE, TO_HOST, WITHIN_DEVICE = (1, 3), (2, 4), (5, 6, 7, 8)
+_DIRECTIONS = {9: "host to host", 10: "peer", **dict.fromkeys(WITHIN_DEVICE, "device to device")}
+_DIRECTIONS |= dict.fromkeys(TO_DEVICE, "host to device") | dict.fromkeys(TO_HOST, "device to host")
 
 
 def _layout(**fields: tuple[Any, int]) -> np.dtype:

@@ -1,10 +1,14 @@
-"""Copies from a device to the host. Each needs a current context, and has finished when it returns."""
+"""Copies between the host and a device. Each needs a current context."""
 
-from gpu_magics.cuda.driver.calls import api, call
+from typing import Any
+
+from gpu_magics.cuda.driver import waits
+from gpu_magics.cuda.driver.calls import NOT_READY, api, call
 
 MAX_PITCH = 2**31 - 1
 _PORTABLE = 1  # pinned for every context
 _PER_THREAD_STREAM = 2  # the driver owns it, so it cannot go stale with a context
+_in_flight: dict[Any, object] = {}  # the event after each queued copy, and the owners of its two ends
 
 
 def pin(address: int, nbytes: int) -> bool:
@@ -13,7 +17,7 @@ def pin(address: int, nbytes: int) -> bool:
 
 
 def copy_rows(target: int, source: int, width: int, height: int, pitch: int) -> None:
-    """Pack `height` rows of `width` bytes, which start `pitch` bytes apart, at `target`."""
+    """Pack `height` rows of `width` bytes, which start `pitch` bytes apart, at `target`, and wait."""
     if height == 1:
         call("cuMemcpyAsync", target, source, width, _PER_THREAD_STREAM)
     else:
@@ -25,3 +29,24 @@ def copy_rows(target: int, source: int, width: int, height: int, pitch: int) -> 
         rows.WidthInBytes, rows.Height = width, height
         call("cuMemcpy2DAsync", rows, _PER_THREAD_STREAM)
     call("cuStreamSynchronize", _PER_THREAD_STREAM)
+
+
+def copy_now(target: int, source: int, nbytes: int) -> None:
+    call("cuMemcpy", target, source, nbytes)
+    call("cuStreamSynchronize", 0)  # cuMemcpy may return while the bytes are still on their way to a device
+
+
+def queue_copy(target: int, source: int, nbytes: int, stream: int, owners: object) -> None:
+    """Queue a copy, and keep `owners` alive until it ends, so that no pool gives their memory away."""
+    call("cuMemcpyAsync", target, source, nbytes, stream)
+    if not waits.stream_is_capturing(stream):
+        event = call("cuEventCreate", api().CUevent_flags.CU_EVENT_DISABLE_TIMING)
+        call("cuEventRecord", event, stream)
+        _in_flight[event] = owners
+
+
+def forget_finished_copies() -> None:
+    """Let go of the finished copies' owners. Never call it during a graph capture, which it would ruin."""
+    for event in list(_in_flight):
+        if api().cuEventQuery(event)[0] != NOT_READY and _in_flight.pop(event, None) is not None:
+            api().cuEventDestroy(event)

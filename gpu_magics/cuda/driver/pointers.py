@@ -9,15 +9,7 @@ from gpu_magics.cuda.driver.calls import api, call, started
 from gpu_magics.errors import BadValue
 
 _HOST_MEMORY = 1
-_ATTRIBUTES = (
-    "MEMORY_TYPE",
-    "IS_MANAGED",
-    "DEVICE_ORDINAL",
-    "BUFFER_ID",
-    "RANGE_START_ADDR",
-    "RANGE_SIZE",
-    "DEVICE_POINTER",
-)
+_ATTRIBUTES = "MEMORY_TYPE IS_MANAGED DEVICE_ORDINAL BUFFER_ID RANGE_START_ADDR RANGE_SIZE DEVICE_POINTER"
 
 
 class Region(NamedTuple):
@@ -33,7 +25,9 @@ class Region(NamedTuple):
 
 @cache
 def _keys() -> list[Any]:
-    return [getattr(api().CUpointer_attribute, f"CU_POINTER_ATTRIBUTE_{name}") for name in _ATTRIBUTES]
+    return [
+        getattr(api().CUpointer_attribute, f"CU_POINTER_ATTRIBUTE_{name}") for name in _ATTRIBUTES.split()
+    ]
 
 
 def region_at(address: int) -> Region | None:
@@ -42,7 +36,7 @@ def region_at(address: int) -> Region | None:
         return None
     # cuPointerGetAttribute would fail for host memory, and a trace would report that. This call gives zeros.
     memory_type, managed, device, identity, start, size, on_device = map(
-        int, call("cuPointerGetAttributes", len(_ATTRIBUTES), _keys(), address)
+        int, call("cuPointerGetAttributes", len(_keys()), _keys(), address)
     )
     if not memory_type:
         return None

@@ -6,14 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpu_magics.memory.cluster.worker import WorkerReading
-from gpu_magics.memory.ledger.ledger import (
-    OTHER_PROCESS,
-    OVERCOUNT,
-    THIS_PROCESS,
-    UNATTRIBUTED,
-    DeviceLedger,
-    Entry,
-)
+from gpu_magics.memory.ledger import ledger as kinds
+from gpu_magics.memory.ledger.ledger import DeviceLedger, Entry, remainder
 
 
 class SharedDevice(NamedTuple):
@@ -47,7 +41,7 @@ def _merged(key: str, views: Sequence[tuple[WorkerReading, DeviceLedger]]) -> Sh
     processes = list({(reading.host, reading.pid): (reading, ledger) for reading, ledger in views}.values())
     first, base = views[0]
     rows: list[tuple[str | None, Entry]] = [
-        (reading.name, entry._replace(owner="worker") if entry.owner == THIS_PROCESS else entry)
+        (reading.name, entry._replace(owner="worker") if entry.owner == kinds.THIS_PROCESS else entry)
         for reading, ledger in processes
         for entry in ledger.entries
         if _belongs_to_worker(entry, ledger)
@@ -56,11 +50,13 @@ def _merged(key: str, views: Sequence[tuple[WorkerReading, DeviceLedger]]) -> Sh
     ours = {reading.pid for reading, _ in views}
     others = tuple(other for other in base.processes if other.pid not in ours)
     if identified:  # otherwise some of these may be workers, whose pools would count twice
-        rows += [(None, Entry(str(other), OTHER_PROCESS, other.bytes)) for other in others if other.bytes]
-    if base.used is not None and (rest := base.used - sum(entry.bytes for _, entry in rows)):
+        rows += [
+            (None, Entry(str(other), kinds.OTHER_PROCESS, other.bytes)) for other in others if other.bytes
+        ]
+    if base.used is not None and base.used != sum(entry.bytes for _, entry in rows):
         owner = "driver and unlisted processes" if identified else "contexts, other processes and driver"
         owner = "other processes and the system" if base.device is None else owner
-        rows.append((None, Entry(owner, UNATTRIBUTED if rest > 0 else OVERCOUNT, rest)))
+        rows.append((None, remainder(base.used, (entry for _, entry in rows), owner, kinds.UNATTRIBUTED)))
     pools = [(reading.name, pool) for reading, ledger in processes for pool in ledger.pools]
     notes = (note.replace("This process", "A worker") for _, ledger in views for note in ledger.notes)
     ledger = base._replace(
@@ -77,4 +73,4 @@ def _merged(key: str, views: Sequence[tuple[WorkerReading, DeviceLedger]]) -> Sh
 
 
 def _belongs_to_worker(entry: Entry, ledger: DeviceLedger) -> bool:
-    return entry.owner == THIS_PROCESS or any(entry.owner == pool.name for pool in ledger.pools)
+    return entry.owner == kinds.THIS_PROCESS or any(entry.owner == pool.name for pool in ledger.pools)

@@ -86,15 +86,13 @@ def account(
 ) -> DeviceLedger:
     entries = [entry for pool in pools for entry in _pool_entries(pool)]
     if processes.ours is not None:
-        entries.append(_remainder(processes.ours, entries, THIS_PROCESS, CONTEXT))
+        entries.append(remainder(processes.ours, entries, THIS_PROCESS, CONTEXT))
         # Only if we know which process is ours: otherwise these rows would count our pools twice.
         entries += [Entry(str(other), OTHER_PROCESS, other.bytes or 0) for other in processes.others]
     if (used := capacity.used) is not None:
         all_known = processes.ours is not None and all(other.bytes is not None for other in processes.others)
         rest = "driver and unlisted processes" if all_known else "contexts, other processes and driver"
-        entries.append(
-            _remainder(used, entries, "host and driver" if capacity.shared else rest, UNATTRIBUTED)
-        )
+        entries.append(remainder(used, entries, "host and driver" if capacity.shared else rest, UNATTRIBUTED))
     return DeviceLedger(
         device.number,
         f"{device.name} (shared memory)" if capacity.shared else device.name,
@@ -120,7 +118,7 @@ def _pool_entries(pool: Pool) -> list[Entry]:
     ]
 
 
-def _remainder(whole: int, entries: Iterable[Entry], owner: str, kind: str) -> Entry:
+def remainder(whole: int, entries: Iterable[Entry], owner: str, kind: str) -> Entry:
     rest = whole - sum(entry.bytes for entry in entries)
     return Entry(owner, kind if rest >= 0 else OVERCOUNT, rest)
 
@@ -132,6 +130,6 @@ def resident_bytes() -> int:
 def _host_ledger() -> DeviceLedger:
     free, total = host_memory.free_and_total()
     ours = Entry(THIS_PROCESS, IN_USE, resident_bytes())
-    entries = (ours, _remainder(total - free, [ours], "other processes and the system", UNATTRIBUTED))
+    entries = (ours, remainder(total - free, [ours], "other processes and the system", UNATTRIBUTED))
     note = f"{presence.why_no_gpu()} These figures are the host's."
     return DeviceLedger(None, "host", "", total, total - free, free, None, ours.bytes, entries, notes=(note,))

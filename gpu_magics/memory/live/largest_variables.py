@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpu_magics.display.units import counted
+from gpu_magics.host import notebook
 from gpu_magics.memory.report.holdings import Group, find_holdings, groups_of
-from gpu_magics.memory.report.memory_report import hidden_roots
 from gpu_magics.variables.search import collector_paused
 
 MOST_VARIABLES = 6
@@ -25,7 +25,7 @@ class Variables(NamedTuple):
 
 def largest_variables(devices: Sequence[int | None]) -> Variables:
     with collector_paused():
-        holdings, complete = find_holdings(None, hidden_roots(), devices, SEARCH_SECONDS)
+        holdings, complete = find_holdings(None, notebook.current().hidden_roots(), devices, SEARCH_SECONDS)
         groups = groups_of(holdings)[:MOST_VARIABLES]
     return Variables(tuple(_variable(each, len(devices) > 1) for each in groups), complete)
 

@@ -18,13 +18,15 @@ from gpu_magics.memory.report.report_blocks import label_of, place_of
 _SHOWN = 10
 
 
-class Snapshot(NamedTuple):
-    """The parts of a MemoryReport that are compared."""
+@dataclass(frozen=True, repr=False)
+class Snapshot(Displayable):
+    """The data of a MemoryReport."""
 
     label: str
     ledgers: Sequence[DeviceLedger]
     holdings: Sequence[Holding]
-    complete: bool
+    notes: Sequence[str] = ()
+    complete: bool = True  # whether the search of the variables finished
 
 
 class LedgerChange(NamedTuple):
@@ -128,10 +130,9 @@ def difference(earlier: Snapshot | None, later: Snapshot) -> MemoryDifference:
         for each in reversed(later.holdings)
         if each.name not in known
     }
+    new_count.subtract(old_count)
     variables = [
-        VariableChange(
-            *key, old_bytes[key], new_bytes[key], new_count[key] - old_count[key], added.get(key, "")
-        )
+        VariableChange(*key, old_bytes[key], new_bytes[key], new_count[key], added.get(key, ""))
         for key in {**new_bytes, **old_bytes}
     ]
     ledger = [row for row in ledger if row.device in shared and row.before != row.after]

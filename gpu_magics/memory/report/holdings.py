@@ -5,16 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
+from gpu_magics import libraries
 from gpu_magics.host.notebook import HiddenRoot
 from gpu_magics.libraries.base import Allocation, Pool
-from gpu_magics.variables.search import (
-    MOST_ALIASES,
-    Found,
-    Search,
-    collector_paused,
-    find_arrays,
-    register_pools,
-)
+from gpu_magics.variables.search import MOST_ALIASES, Found, Search, collector_paused, find_arrays
 
 
 class Holder(NamedTuple):
@@ -51,6 +45,14 @@ class Group(NamedTuple):
     device: int | None
     bytes: int
     members: list[Holding]  # largest first
+
+
+def register_pools(search: Search) -> None:
+    """Tell the libraries of the pools that a search found, so that the ledgers include them from now on."""
+    of_arrays = {each.unlisted_pool for found in search.arrays for each in found.facts.allocations}
+    for library in libraries.imported():
+        for pool in (*search.pools, *of_arrays):
+            library.register_pool(pool)
 
 
 def find_holdings(

@@ -8,16 +8,14 @@ from functools import cached_property
 
 from gpu_magics.cuda import devices, presence
 from gpu_magics.cuda.driver import calls
-from gpu_magics.display.blocks import Block, Displayable, Note
+from gpu_magics.display.blocks import Block, Note
 from gpu_magics.display.dataframes import DataFrame, frame
 from gpu_magics.errors import BadType
 from gpu_magics.host import notebook
-from gpu_magics.host.notebook import HiddenRoot
-from gpu_magics.memory.ledger.ledger import OTHER_PROCESS, DeviceLedger, read_ledgers
+from gpu_magics.memory.ledger.ledger import OTHER_PROCESS, read_ledgers
 from gpu_magics.memory.report import advice, report_blocks
 from gpu_magics.memory.report.difference import MemoryDifference, Snapshot, difference
-from gpu_magics.memory.report.holdings import Holding, find_holdings, unnamed_bytes
-from gpu_magics.variables import held_by_viewers
+from gpu_magics.memory.report.holdings import find_holdings, unnamed_bytes
 from gpu_magics.variables.search import SEARCH_SECONDS, collector_paused
 
 CUT_SHORT = (
@@ -27,17 +25,11 @@ CUT_SHORT = (
 
 
 @dataclass(frozen=True, repr=False)
-class MemoryReport(Displayable):
+class MemoryReport(Snapshot):
     """Names and numbers only: a report keeps no array alive. Sizes are bytes, and unknown ones are <NA>.
 
     Where there is no GPU the figures are the host's, and `device` is <NA>.
     """
-
-    label: str
-    ledgers: Sequence[DeviceLedger]
-    holdings: Sequence[Holding]
-    notes: Sequence[str] = ()
-    complete: bool = True  # whether the search of the variables finished
 
     @cached_property
     def devices(self) -> DataFrame:
@@ -90,10 +82,7 @@ class MemoryReport(Displayable):
         """Return what changed since an earlier report. With None, the result says that there was none."""
         if earlier is not None and not isinstance(earlier, MemoryReport):
             raise BadType(f"since() takes an earlier MemoryReport, not {type(earlier).__name__}")
-        return difference(earlier._snapshot() if earlier else None, self._snapshot())
-
-    def _snapshot(self) -> Snapshot:
-        return Snapshot(self.label, self.ledgers, self.holdings, self.complete)
+        return difference(earlier, self)
 
     def _blocks(self) -> Iterator[Block]:
         return iter(self._shown)
@@ -129,7 +118,7 @@ def memory_report(
         raise BadType(f"namespace takes a dict of variables, not {type(namespace).__name__}")
     if not isinstance(label, str):
         raise BadType(f"the label is text, not {type(label).__name__}; a device is given as device=N")
-    roots = hidden_roots() if hidden or namespace is None else ()
+    roots = notebook.current().hidden_roots() if hidden or namespace is None else ()
     chosen = devices.visible() if device is None else [devices.device(device)]
     numbers: list[int | None] = [each.number for each in chosen] or [None]
     with collector_paused():
@@ -140,7 +129,3 @@ def memory_report(
     if devices.visible() and not calls.bindings_installed():
         notes.append(f"Counting FFT plans and async pools, and emptying caches, {presence.needs_extra()}.")
     return MemoryReport(label, ledgers, holdings, tuple(filter(None, notes)), complete)
-
-
-def hidden_roots() -> list[HiddenRoot]:
-    return [*notebook.current().hidden_roots(), *held_by_viewers.roots()]

@@ -19,11 +19,10 @@ from gpu_magics.host import notebook
 from gpu_magics.libraries.base import Pool
 from gpu_magics.memory.ledger.ledger import DeviceLedger, read_ledgers
 from gpu_magics.memory.report import advice, report_blocks
-from gpu_magics.memory.report.holdings import Holder, Holding, total_bytes
-from gpu_magics.memory.report.memory_report import CUT_SHORT, MemoryReport, hidden_roots, memory_report
+from gpu_magics.memory.report.holdings import Holder, Holding, register_pools, total_bytes
+from gpu_magics.memory.report.memory_report import CUT_SHORT, MemoryReport, memory_report
 from gpu_magics.sync.wait import wait_for_gpu
-from gpu_magics.variables import held_by_viewers
-from gpu_magics.variables.search import find_arrays, register_pools
+from gpu_magics.variables.search import find_arrays
 
 _DROPPED_KINDS = {
     "caches": (),
@@ -114,7 +113,7 @@ def _wait(contexts: Sequence[Context]) -> str | None:
 
 
 def _drop(kinds: Sequence[str], *, on_host: bool) -> list[Holder]:
-    roots = [root for root in hidden_roots() if root.kind in kinds]
+    roots = [root for root in notebook.current().hidden_roots() if root.kind in kinds]
     search = find_arrays({}, roots)
     register_pools(search)
     holding = {
@@ -124,7 +123,6 @@ def _drop(kinds: Sequence[str], *, on_host: bool) -> list[Holder]:
     }
     chosen = [roots[position] for position in sorted(frozenset[int]().union(*holding))]
     notebook.current().drop(chosen)
-    held_by_viewers.drop(chosen)
     return list(dict.fromkeys(Holder(root.name, root.kind) for root in chosen))
 
 

@@ -23,8 +23,8 @@ _LIBRARY_COLOURS = {
     "JAX": colours.BLUE,
     "RMM": colours.PURPLE,
 }
-_NO_VARIABLE = "in use, but no variable refers to it"
-_NO_VARIABLE_BY_POOL = {"PyTorch": "no variable refers to it; includes cuBLAS's work areas"}
+_UNNAMED = "in use, but no variable refers to it"
+_NO_NAME = {"PyTorch": "no variable refers to it; includes cuBLAS's work areas"}
 _PALE = "66"  # an alpha channel
 _KIND_COLOURS = {
     kinds.PLANS: colours.YELLOW,
@@ -102,14 +102,7 @@ def holdings_blocks(
     groups, shown = groups_of(holdings), most or _SHOWN_GROUPS
     pools = [pool for ledger in ledgers for pool in ledger.pools]
     unnamed = [
-        [
-            "(no name)",
-            size(count),
-            "",
-            pool.name,
-            place_of(pool.device),
-            _NO_VARIABLE_BY_POOL.get(pool.name, _NO_VARIABLE),
-        ]
+        ["(no name)", size(count), "", pool.name, place_of(pool.device), _NO_NAME.get(pool.name, _UNNAMED)]
         for pool, count in unnamed_bytes(pools, holdings).items()
         if count >= _LEAST_UNNAMED
     ]
@@ -127,16 +120,16 @@ def holdings_blocks(
 
 def _table(rows: Sequence[Sequence[str]], *, by_device: bool) -> Table:
     """Make the table without its empty columns. The column "on" is shown only with `by_device`."""
-    on = Column("on")
     columns = [
         Column("name", "code"),
         Column("size", "number"),
-        Column("holds"),
-        Column("library"),
-        on,
-        Column("note"),
+        *map(Column, ("holds", "library", "on", "note")),
     ]
-    kept = [n for n, each in enumerate(columns) if any(row[n] for row in rows) and (by_device or each != on)]
+    kept = [
+        n
+        for n in range(len(columns))
+        if any(row[n] for row in rows) and (by_device or columns[n].title != "on")
+    ]
     return Table([columns[n] for n in kept], [[row[n] for n in kept] for row in rows])
 
 

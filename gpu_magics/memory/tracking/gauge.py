@@ -1,7 +1,6 @@
 """Measures bytes in use and their peak: with each library's own meter, or else by sampling."""
 
 import sys
-import threading
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
@@ -14,6 +13,7 @@ from gpu_magics.host.forks import fork_guard
 from gpu_magics.libraries.peaks import Level, PeakMeter
 from gpu_magics.memory.ledger.ledger import DeviceLedger, read_own_ledgers, resident_bytes
 from gpu_magics.memory.ledger.ledger_cache import RecentLedgers
+from gpu_magics.memory.sampler import Sampler
 
 SAMPLE_SECONDS = 0.02
 HOST = "the host"
@@ -73,22 +73,19 @@ class Gauge:
         self._meters: dict[str, PeakMeter] = {}
         self._highest: Counter[Source] = Counter()
         self._cache, self._sampler_cache = RecentLedgers(), RecentLedgers()
-        self._awake, self._stop = threading.Event(), threading.Event()
-        self._sampler = threading.Thread(target=self._keep_sampling, name="gpu_magics-peak", daemon=True)
+        self._previous: Mapping[Source, int] = {}
+        self._paused = True
         self.ledgers: list[DeviceLedger] = []  # as of the last reading
         with ExitStack() as cleanup:
             for library in () if self._host else libraries.imported():
                 if meter := library.peak_meter(may_reset=may_reset):
                     self._meters[library.name] = meter
                     cleanup.callback(meter.close)
-            self._sampler.start()
-            cleanup.callback(self._stop_sampling)
+            cleanup.callback(Sampler(self._sample, lambda: SAMPLE_SECONDS).join)
             self.close = cleanup.pop_all().close
 
     def read(self) -> dict[Source, Level]:
-        highest, self._highest = self._highest, Counter()
-        if not self._awake.is_set():
-            self._awake.set()
+        highest, self._highest, self._paused = self._highest, Counter(), False
         if self._host:
             levels = {Source(HOST, None): self._host.level()}
         else:
@@ -105,30 +102,21 @@ class Gauge:
 
     def pause(self) -> None:
         """Take no samples until the next reading."""
-        self._awake.clear()
+        self._paused = True
 
-    def _stop_sampling(self) -> None:
-        self._stop.set()
-        self._awake.set()
-        self._sampler.join()
-
-    def _keep_sampling(self) -> None:
-        previous: Mapping[Source, int] = {}
-        while self._awake.wait() and not self._stop.wait(SAMPLE_SECONDS):
-            # Errors are ignored here, because `read` raises the same ones on the user's thread.
-            with fork_guard.reading, suppress(Exception):
-                if self._awake.is_set():
-                    previous = self._sample(previous)
-
-    def _sample(self, previous: Mapping[Source, int]) -> Mapping[Source, int]:
+    def _sample(self, requested: bool) -> None:
+        if self._paused:
+            return
         highest = self._highest  # if `read` replaces it meanwhile, this sample is dropped
-        now: Mapping[Source, int]
-        if self._host:
-            now = {Source(HOST, None): resident_bytes()}
-        else:
-            now = _in_use_by_source(_own_ledgers(self._sampler_cache))
-        for source, count in now.items():
-            # The driver counts a new block before its pool does, so a rise outside must be seen twice.
-            confirmed = min(count, previous.get(source, 0)) if source.name == OUTSIDE else count
-            highest[source] = max(highest[source], confirmed)
-        return now
+        # Errors are ignored here, because `read` raises the same ones on the user's thread.
+        with fork_guard.reading, suppress(Exception):
+            now = (
+                Counter({Source(HOST, None): resident_bytes()})
+                if self._host
+                else _in_use_by_source(_own_ledgers(self._sampler_cache))
+            )
+            for source, count in now.items():
+                # The driver counts a new block before its pool does, so a rise outside must be seen twice.
+                confirmed = min(count, self._previous.get(source, 0)) if source.name == OUTSIDE else count
+                highest[source] = max(highest[source], confirmed)
+            self._previous = now

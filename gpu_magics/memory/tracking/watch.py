@@ -25,11 +25,8 @@ class WatchLine(Displayable):
     def _blocks(self) -> Iterator[Block]:
         usage = self.usage
         now = usage.start + usage.delta
-        growth = (
-            ""
-            if self.since == usage.start
-            else f" ({size(now - self.since, signed=True)} since watching began)"
-        )
+        growth = f" ({size(now - self.since, signed=True)} since watching began)"
+        growth = "" if self.since == usage.start else growth
         place = "Host memory (no GPU)" if usage.no_gpu else "GPU memory"
         text = f"{place}: {usage.figures()}; {size(now)} in use{growth}. {usage.outside_figures()}"
         yield Note(text.rstrip())

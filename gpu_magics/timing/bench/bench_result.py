@@ -37,7 +37,7 @@ class Benchmark(Result):
         median = {clock: float(np.median(samples)) for clock, samples in self._samples.items()}
         self.busy = median.get("busy")
         lap = Lap(median["host"], median.get("wall"), median.get("elapsed"), runs.laps[-1].reason)
-        self._fill(options, lap, runs.warnings, sorted(runs.devices), runs.slow_launches)
+        self._fill(options, lap, runs.warnings, sorted(runs.devices))
 
     @property
     def noise(self) -> float | None:

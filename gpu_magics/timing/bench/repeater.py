@@ -11,7 +11,6 @@ import numpy as np
 
 from gpu_magics.cuda import presence
 from gpu_magics.cuda.cupti import trace as tracing
-from gpu_magics.cuda.cupti.attachment import stays_loaded
 from gpu_magics.cuda.driver.contexts import contexts_in_use
 from gpu_magics.cuda.driver.l2 import l2_flusher
 from gpu_magics.errors import Unavailable
@@ -42,7 +41,6 @@ class Repeater:
         self.devices: set[int] = set()
         self.unstable: list[str] = []
         self.warnings: list[str] = []
-        self.slow_launches = stays_loaded()  # ask now, because elapsed time is measured before our trace
 
     def run(self, budget: float, flush_l2: bool, around_repeats: AbstractContextManager[object]) -> None:
         if not presence.why_no_gpu():

@@ -6,7 +6,6 @@ from copy import copy
 from functools import wraps
 from typing import Any, TypeVar, cast
 
-from gpu_magics.cuda.cupti.attachment import stays_loaded
 from gpu_magics.display.blocks import Block, Headline, Note
 from gpu_magics.errors import BadType, Unavailable
 from gpu_magics.timing.measure.stopwatch import Stopwatch
@@ -77,7 +76,7 @@ class measure_time:
             lap = self._stopwatch.stop()
         finally:
             self._stopwatch.close()
-        self._timing._fill(self._options, lap, slow_launches=stays_loaded())
+        self._timing._fill(self._options, lap)
         if self._timing.name and not self._quiet:
             print(self._timing)
 

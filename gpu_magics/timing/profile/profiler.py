@@ -92,15 +92,8 @@ class profile:
             self._warnings.append(f"Stopped following at {MOST_MOVES:,} lines; later work has no line.")
         own_spans, functions = (trace.own_spans, binding.functions()) if trace else ([], {})
         run = attribute_to_lines(records, self._moves(ended), own_spans, functions)
-        self._result._fill_from_run(
-            self._options,
-            lap,
-            run,
-            self._warnings,
-            self._file,
-            traced=bool(trace),
-            complete=not why_incomplete,
-        )
+        state = {"traced": bool(trace), "complete": not why_incomplete}
+        self._result._fill_from_run(self._options, lap, run, self._warnings, self._file, **state)
 
     def _moves(self, ended: int) -> Moves:
         """Return the moves up to the end of the block, without those to the line that called our magic.

@@ -22,10 +22,10 @@ from gpu_magics.memory.live.history import Track
 from gpu_magics.memory.live.largest_variables import largest_variables
 from gpu_magics.memory.live.local import LocalReader
 from gpu_magics.memory.live.recording import Recording
-from gpu_magics.memory.live.sampler import Sampler
 from gpu_magics.memory.live.samples import Sample
 from gpu_magics.memory.report.advice import hidden_advice
 from gpu_magics.memory.report.release import release_memory
+from gpu_magics.memory.sampler import Sampler
 from gpu_magics.widgets.monitor import messages, static
 from gpu_magics.widgets.monitor.open_views import OpenViews
 from gpu_magics.widgets.notebook_widget import NotebookWidget, script

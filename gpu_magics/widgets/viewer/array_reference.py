@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 
 from gpu_magics.arrays.reading.columns import leaves, members
-from gpu_magics.variables import held_by_viewers
+from gpu_magics.host import notebook
 from gpu_magics.variables.in_scope import variables_in_scope
 from gpu_magics.variables.search import find_arrays
 
@@ -41,11 +41,10 @@ class ArrayReference:
                 with suppress(TypeError):  # numbers, lists and the like allow no weak reference
                     self._weak[key] = weakref.ref(part)
         self._strong = {key: None if key in self._weak else part for key, part in parts.items()}
-        self._unlist: Callable[[], object] = lambda: None
+        self._viewed, self._on_release = notebook.current().viewed, on_release
         if len(self._weak) < len(parts):
-            self._unlist = held_by_viewers.hold(
-                f"%gpuview {self.name}", self._strong if self._is_records else x, on_release
-            )
+            held_value = self._strong if self._is_records else x
+            self._viewed[on_release] = notebook.HiddenRoot(f"%gpuview {self.name}", held_value, "view")
 
     def is_gone(self) -> bool:
         return any(reference() is None for reference in self._weak.values())
@@ -55,5 +54,5 @@ class ArrayReference:
         return parts if self._is_records else parts[None]
 
     def release(self) -> None:
-        self._unlist()
+        self._viewed.pop(self._on_release, None)
         self._strong, self._weak = {}, {}

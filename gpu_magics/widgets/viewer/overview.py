@@ -1,7 +1,6 @@
 """The top part of a view: the array's shape, dtype, device, statistics and its histogram."""
 
 from collections.abc import Hashable, Iterator, Mapping
-from itertools import islice
 from math import prod
 from typing import NamedTuple
 
@@ -103,14 +102,9 @@ def _summarize_records(sheet: Sheet) -> tuple[list[Summary], list[Block]]:
 
 
 def _record_statistics(columns: Mapping[Hashable, Dense], summaries: list[Summary]) -> Iterator[Block]:
-    rows = [
-        [
-            str(name),
-            f"|{column.dtype}|" if column.dtype.kind == "c" else str(column.dtype),
-            *_figures(summary),
-        ]
-        for (name, column), summary in islice(zip(columns.items(), summaries, strict=True), MOST_SUMMARIES)
-    ]
+    dtypes = (f"|{each.dtype}|" if each.dtype.kind == "c" else str(each.dtype) for each in columns.values())
+    shown = zip(columns, dtypes, summaries[:MOST_SUMMARIES], strict=False)
+    rows = [[str(name), dtype, *_figures(summary)] for name, dtype, summary in shown]
     if rows:
         yield Table([Column("field", "code"), Column("dtype"), *_FIGURES], rows)
     if len(columns) > MOST_SUMMARIES:

@@ -83,7 +83,7 @@ def test_a_block_that_raises_is_measured_and_leaves_no_thread(pools):
     with pytest.raises(KeyError), track_memory() as usage:
         fail()
     assert usage.peak_increase == 3 * GIB
-    assert "gpu_magics-peak" not in [thread.name for thread in threading.enumerate()]
+    assert "gpu_magics sampler" not in [thread.name for thread in threading.enumerate()]
 
 
 def test_a_peak_that_no_meter_sees_is_sampled(pools, monkeypatch):
@@ -136,7 +136,7 @@ def test_a_script_gets_a_line_for_each_step_until_the_watch_is_closed(pools, cap
     ]
     with pytest.raises(ValueError, match="this watch is closed"), watch.step():
         pass
-    assert "gpu_magics-peak" not in [thread.name for thread in threading.enumerate()]
+    assert "gpu_magics sampler" not in [thread.name for thread in threading.enumerate()]
 
 
 def test_a_watch_meters_a_library_that_was_imported_later(pools):

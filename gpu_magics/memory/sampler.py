@@ -14,7 +14,7 @@ _HANG_SECONDS = 2.0  # how long to wait for a reading that hangs, as NVML does w
 class Sampler:
     """Calls `tick` every `interval()` seconds. Its argument says whether `sample_now` asked for it.
 
-    Only this thread reads the driver, which can block for seconds while other processes start.
+    The driver can block for seconds while other processes start, and then only this thread waits.
     """
 
     def __init__(self, tick: Callable[[bool], None], interval: Callable[[], float]) -> None:
