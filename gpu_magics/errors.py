@@ -31,6 +31,8 @@ class BadType(Refusal, TypeError):
 class TooLarge(Refusal, MemoryError):
     """The result would not fit in memory."""
 
+    __new__ = Exception.__new__  # MemoryError's own refuses this class when Dask unpickles it
+
 
 class Unavailable(Refusal, RuntimeError):
     """This machine, or this moment, does not allow it: no GPU, a missing extra, a graph capture."""

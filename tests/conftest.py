@@ -1,4 +1,5 @@
 import os
+import sys
 from functools import cache
 
 import pytest
@@ -9,6 +10,8 @@ from tests.support.kernel import Kernel
 
 # The tests share a card with each other, and JAX would take three quarters of it.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# pytest-xdist starts its workers with `python -c`, under which code that dataclasses generate is the user's.
+sys.argv[0] = "pytest"
 
 
 def pytest_addoption(parser):

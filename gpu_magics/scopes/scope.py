@@ -1,20 +1,17 @@
 """A scope is a part of the user's program that is running, such as a line."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
 from typing import Any, Literal
 
 Kind = Literal["line"]
 Line = tuple[str, int]  # the name of a line's scope: its file and its number
 
 
-@dataclass(frozen=True, eq=False, slots=True)
 class Scope:
     """`parent` is the scope of the same kind that runs around this one: for a line, the calling line."""
 
-    kind: Kind
-    name: Any
-    parent: "Scope | None"
+    def __init__(self, kind: Kind, name: Any, parent: "Scope | None") -> None:
+        self.kind, self.name, self.parent = kind, name, parent
 
 
 OnMove = Callable[[Scope], None]

@@ -117,6 +117,9 @@ def test_each_old_path_leads_to_a_module_that_defines_classes(old, new):
     classes = [
         each for _, each in inspect.getmembers(module, inspect.isclass) if each.__module__ == module.__name__
     ]
+    classes = [
+        each for each in classes if each.__name__.lstrip("_")[0].isupper()
+    ]  # the others are no results
     assert classes
     assert [pickle.loads(pickled_name(f"{old}.{each.__name__}")) for each in classes] == classes
 

@@ -23,7 +23,7 @@ def module_kernel():
         started.run("""
             import time, ipywidgets
             from tests.widgets.monitor.made_up import Card
-            from gpu_magics.memory.live import sampler
+            from gpu_magics.memory import sampler
             from gpu_magics.widgets.monitor import open_views
 
             card = Card()
