@@ -31,7 +31,7 @@ class BadType(Refusal, TypeError):
 class TooLarge(Refusal, MemoryError):
     """The result would not fit in memory."""
 
-    __new__ = Exception.__new__  # MemoryError's own refuses this class when Dask unpickles it
+    __new__ = Exception.__new__  # type: ignore[assignment]  # Dask cannot unpickle it with MemoryError's
 
 
 class Unavailable(Refusal, RuntimeError):
