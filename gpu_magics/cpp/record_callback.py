@@ -17,13 +17,16 @@ from gpu_magics.cuda.driver.calls import bindings_installed
 from gpu_magics.cuda.driver.pointers import region_at
 from gpu_magics.cuda.presence import needs_extra
 from gpu_magics.errors import BadType, BadValue, Refusal
+from gpu_magics.host import interrupts
+from gpu_magics.host.callbacks import cannot_raise
+from gpu_magics.host.forks import fork_safe
 from gpu_magics.host.host_memory import require_room
 
 _TEXT, _SIZE = ctypes.c_char_p, ctypes.c_size_t
 _CALLBACK = ctypes.CFUNCTYPE(None, _TEXT, ctypes.c_void_p, _SIZE, _SIZE, _TEXT, _TEXT, ctypes.c_int)
 # GCC and Clang write "[with T = float]" and "[T = float]"; MSVC writes "type_signature<float>(void)".
 _TYPE_IN_SIGNATURE = re.compile(r"(?:T = |type_signature<(?:struct |class |enum )?)(.+?) ?(?:\]|>\(void\))$")
-_attach_lock = threading.Lock()
+_attach_lock = fork_safe(threading.Lock())
 
 
 class _Record(NamedTuple):
@@ -44,6 +47,7 @@ class _Receiver:
         self._callback = _CALLBACK(self._receive)
         self._listeners: dict[object, Callable[[_Record], None]] = {}
 
+    @cannot_raise
     def _receive(self, *arguments: Any) -> None:
         for listener in list(self._listeners.values()):
             listener(_Record(*arguments))
@@ -56,7 +60,8 @@ class _Receiver:
             self._listeners[owner] = listener
             self._attach(self._callback)
         try:
-            yield
+            with interrupts.handled():
+                yield
         finally:
             with _attach_lock:
                 del self._listeners[owner]

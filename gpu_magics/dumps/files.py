@@ -12,8 +12,9 @@ from typing import Any
 from uuid import uuid4
 
 from gpu_magics.errors import BadType
+from gpu_magics.host.forks import fork_safe
 
-_append_lock = threading.Lock()
+_append_lock = fork_safe(threading.Lock())
 
 
 def path_of(path: Any) -> Path:
@@ -27,12 +28,19 @@ def open_to_append(path: Path) -> Iterator[FileIO]:
     """Open and lock the file. It is unbuffered, so that a failed write can be undone."""
     path.open("ab").close()  # creates the file; we cannot write in this mode, which ignores seek
     with _append_lock, FileIO(path, "r+") as file:
-        if sys.platform != "win32":
-            import fcntl
+        _lock_file(file, "LOCK_EX")
+        try:
+            yield file
+        finally:
+            _lock_file(file, "LOCK_UN")  # closing is not enough, because a forked child shares the lock
 
-            with suppress(OSError):  # some network file systems have no locks
-                fcntl.flock(file, fcntl.LOCK_EX)
-        yield file
+
+def _lock_file(file: FileIO, operation: str) -> None:
+    if sys.platform != "win32":
+        import fcntl
+
+        with suppress(OSError):  # some network file systems have no locks
+            fcntl.flock(file, getattr(fcntl, operation))
 
 
 @contextmanager

@@ -56,6 +56,12 @@ def _load_text(source: Path, decimal: str | None) -> pd.DataFrame:
             f"if one stands for an empty vector, write {EMPTY} in it",
             stacklevel=3,
         )
+    if table.cut_line:
+        message = f"line {table.cut_line} ends inside a number, as after a crash, so that record is left out"
+        warnings.warn(f"{source}: {message}", stacklevel=3)
+    if table.short_line:
+        message = f"line {table.short_line} has no line end and is shorter than the one before it"
+        warnings.warn(f"{source}: {message}, so a crash may have cut that record", stacklevel=3)
     frame = side_by_side(enumerate(parse_row(row, table.decimal) for row in table.rows))
     if any(has_seven_decimals(row.cells, table.decimal) for row in table.rows):
         frame.attrs["precision"] = _SEVEN_DECIMALS_ERROR

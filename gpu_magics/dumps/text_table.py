@@ -16,6 +16,9 @@ _COMMENT = re.compile(r'\s*"?#(?![A-Z/0]{3,5}[!?]|N/A|##+"?(?:[,;\t]|$))|"?sep=.
 _QUOTED = re.compile(r'"[^"]*"')
 _ONE_NUMBER = re.compile(r"\s*[+-]?\d+(?:,\d+)?(?:[eE][+-]?\d+)?\s*")
 _LEADING_ZERO = re.compile(r",0\d")
+_HELPER_NUMBER = re.compile(r"-?(\d+\.\d{7}|inf|nan(\(\w*\))?|1\.#\w{6})")
+_HELPER_STUMP = re.compile(r"-?(\d*\.?\d{0,7}|in?f?|na?n?(\(\w*\)?)?|1\.#\w*)")  # or a whole number
+_CELLS_THAT_TELL = 100
 _THOUSANDS = r"[+-]?[1-9]\d{{0,2}}[{0}]\d{{3}}"
 
 
@@ -29,6 +32,8 @@ class TextTable(NamedTuple):
     separator: str
     decimal: str
     skipped_lines: list[int]  # rows of empty cells, which may have been empty records
+    cut_line: int | None = None  # a last line that ends inside a number, and is not in `rows`
+    short_line: int | None = None  # a last line that may have been cut between two numbers
 
 
 def parse_table(content: bytes, default_separator: str, decimal: str | None = None) -> TextTable:
@@ -51,7 +56,22 @@ def parse_table(content: bytes, default_separator: str, decimal: str | None = No
         elif line.strip(" "):  # an empty line that a spreadsheet padded with separators
             padded.append(number)
     skipped = [number for number in padded if rows and number < rows[-1].line]
-    return TextTable(rows, separator, decimal or _decimal_mark(rows, separator), skipped)
+    cut = short = None
+    if rows and rows[-1].line == len(split) and _has_helper_numbers(rows):  # the line has no end
+        if not _HELPER_NUMBER.fullmatch(rows[-1].cells[-1]):
+            cut = rows.pop().line
+        elif rows[1:] and len(rows[-1].cells) < len(rows[-2].cells):
+            short = rows[-1].line
+    return TextTable(rows, separator, decimal or _decimal_mark(rows, separator), skipped, cut, short)
+
+
+def _has_helper_numbers(rows: list[Row]) -> bool:
+    """Say whether the values before the very last one are as `%1.7f` prints them."""
+    before = [cell for row in rows[-2:] for cell in row.cells][-_CELLS_THAT_TELL - 1 : -1]
+    is_whole = bool(rows[-1].cells and before) and all(map(_HELPER_NUMBER.fullmatch, before))
+    return (
+        is_whole and any("." in cell for cell in before) and bool(_HELPER_STUMP.fullmatch(rows[-1].cells[-1]))
+    )
 
 
 def parse_row(row: Row, decimal: str) -> NDArray[Any]:

@@ -1,6 +1,7 @@
 """Appends a line to a text dump."""
 
 import os
+import re
 from codecs import BOM_UTF8
 from io import FileIO
 from typing import Any
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from gpu_magics.dumps.files import write_all
 from gpu_magics.dumps.text_numbers import EMPTY, format_numbers
 from gpu_magics.dumps.text_table import parse_row, parse_table
+from gpu_magics.errors import BadValue
 
 _SAMPLE_BYTES = 4096  # reading the whole file would make each append slower than the last
 _VALUES_AT_ONCE = 2**16
@@ -22,8 +24,13 @@ def append_text(file: FileIO, values: NDArray[Any], default_separator: str) -> N
     for row in table.rows[:2]:  # refuses a file that is not a dump
         parse_row(row, table.decimal)
     end = file.seek(0, os.SEEK_END)
-    file.seek(max(end - 2, 0))
+    file.seek(max(end - _SAMPLE_BYTES, 0))
     ending = file.read()
+    if (
+        not ending.endswith((b"\n", b"\r"))
+        and parse_table(_without_cut_start(ending), table.separator, ".").cut_line
+    ):
+        raise BadValue("its last line ends inside a number, as after a crash; delete that line first")
     line_end = b"\r\n" if b"\r\n" in head + ending else b"\n"
     values = values.reshape(-1)
     chunks = (
@@ -44,6 +51,10 @@ def append_text(file: FileIO, values: NDArray[Any], default_separator: str) -> N
     except BaseException:
         file.truncate(end)
         raise
+
+
+def _without_cut_start(tail: bytes) -> bytes:
+    return re.sub(rb"\A[^\s,;]*[\s,;]", b"", tail) if len(tail) == _SAMPLE_BYTES else tail
 
 
 def _without_cut_end(head: bytes) -> bytes:

@@ -1,30 +1,39 @@
-"""Keeps a fork from happening while one of our threads is reading."""
+"""Keeps a forked child, such as a DataLoader's worker, free of our hooks and locks."""
 
 import os
 import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 _WAIT_SECONDS = 2.0  # a reading can hang, as NVML's does when a GPU has failed
+Lock = TypeVar("Lock")
 
 
-class _ForkGuard(threading.local):
-    """Hold `reading` in a background thread. A child forked meanwhile would inherit locks that never open."""
-
-    reading = threading.RLock()
-    held = False
-
-    def before(self) -> None:
-        self.held = self.reading.acquire(timeout=_WAIT_SECONDS)
-
-    def in_parent(self) -> None:
-        if self.held:
-            self.reading.release()
-
-    def in_child(self) -> None:
-        _ForkGuard.reading = threading.RLock()
+def in_each_child(function: Callable[[], object]) -> None:
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=function)
 
 
-fork_guard = _ForkGuard()
+def fork_safe(lock: Lock) -> Lock:
+    """Open this long-lived lock in each child, where the thread that held it does not exist."""
+    untyped: Any = lock
+    in_each_child(lambda: untyped._at_fork_reinit())  # as the standard library does with its own locks
+    return lock
+
+
+# Hold this while a background thread reads a library, whose own locks we cannot open in a child.
+no_fork = fork_safe(threading.RLock())
+_forking = threading.local()
+
+
+def _before_fork() -> None:
+    _forking.locked = no_fork.acquire(timeout=_WAIT_SECONDS)
+
+
+def _after_fork() -> None:
+    if _forking.locked:
+        no_fork.release()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=fork_guard.before, after_in_parent=fork_guard.in_parent, after_in_child=fork_guard.in_child
-    )
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork)

@@ -1,5 +1,6 @@
 """Checks that a copy fits on the host. One that does not fit would kill the notebook's process."""
 
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -30,8 +31,17 @@ def free_and_total() -> tuple[int, int]:
     return free, total
 
 
+def _address_space_left() -> int:
+    """Return what `ulimit -v` still allows."""
+    import psutil
+
+    process = psutil.Process()
+    limit = process.rlimit(psutil.RLIMIT_AS)[0] if hasattr(process, "rlimit") else -1
+    return sys.maxsize if limit < 0 else max(int(limit - process.memory_info().vms), 0)
+
+
 def require_room(nbytes: int, what: str = "a host copy") -> None:
-    if nbytes > _ALWAYS_FITS and nbytes > (room := free_and_total()[0]):
+    if nbytes > _ALWAYS_FITS and nbytes > (room := min(free_and_total()[0], _address_space_left())):
         raise TooLarge(
             f"{what} needs {units.size(nbytes)} and the host has {units.size(room)} free; "
             "take a slice, or use describe() or %gpuview, which copy little"

@@ -1,9 +1,11 @@
 """A file for each array library, behind `base.Library`. A file loads once the user imports its library."""
 
 import sys
+from collections.abc import Sequence
 from functools import cache
 
-from gpu_magics.libraries.base import Library
+from gpu_magics.cuda.driver.contexts import Context
+from gpu_magics.libraries.base import Library, Pool
 from gpu_magics.libraries.own_library import Own
 
 _MODULES = ("cupy", "torch", "jax", "numba.cuda", "cudf", "rmm", "numpy")
@@ -13,11 +15,11 @@ _remembered: tuple[int, list[Library]] = (0, [])  # the size of sys.modules, and
 
 @cache
 def _load(module: str) -> Library:
-    """Import our file for one of `_MODULES`. Libraries whose arrays can borrow memory get `library_of`."""
+    """Import our file for one of `_MODULES`. Libraries whose arrays can borrow memory get `imported`."""
     if module == "cupy":
         from gpu_magics.libraries.cupy_library import CuPy
 
-        return CuPy(library_of)
+        return CuPy(imported)
     if module == "torch":
         from gpu_magics.libraries.torch_library import PyTorch
 
@@ -29,11 +31,11 @@ def _load(module: str) -> Library:
     if module == "numba.cuda":
         from gpu_magics.libraries.numba_library import Numba
 
-        return Numba(library_of)
+        return Numba(imported)
     if module == "cudf":
         from gpu_magics.libraries.cudf_library import Cudf
 
-        return Cudf(library_of)
+        return Cudf(imported)
     if module == "rmm":
         from gpu_magics.libraries.rmm_library import Rmm
 
@@ -60,3 +62,14 @@ def imported() -> list[Library]:
 def library_of(kind: type) -> Library | None:
     """Return the library of an array type. It takes a type because `isinstance` can run a proxy's code."""
     return next((library for library in imported() if issubclass(kind, library.array_types())), None)
+
+
+def all_pools(contexts: Sequence[Context], *, details: bool = False) -> list[Pool]:
+    """Return the pools of all libraries. Those that share the driver's pool get one, with both names."""
+    pools: dict[object, Pool] = {}
+    for library in imported():
+        for pool in library.pools(contexts):
+            key = pool.device if pool.is_driver_pool else object()
+            pool = library.with_details(pool) if details else pool
+            pools[key] = pool._replace(name=f"{pool.name} and {pools[key].name}") if key in pools else pool
+    return list(pools.values())

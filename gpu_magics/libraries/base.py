@@ -44,10 +44,22 @@ class Pool(NamedTuple):
     releasable: bool = True  # whether `release_caches` can give `cached` back
     split_known: bool = True  # otherwise only the sum is known, and `in_use` holds it
     padding: int = 0  # the part of `in_use` that the allocator added to the sizes that `facts` gives
+    is_driver_pool: bool = False  # it is the driver's own, which serves cudaMallocAsync for every library
+    fragmented: int = 0  # the part of `cached` that lies in blocks that are partly in use
+    # Only `Library.with_details` sets these two.
+    limit: int | None = None  # the most that the library lets the pool take
+    graph_pools: tuple[
+        tuple[str, int], ...
+    ] = ()  # cached bytes for CUDA graphs, with the code that ends those
 
     @property
     def taken(self) -> int:
         return self.in_use + self.cached
+
+    @property
+    def graphs(self) -> int:
+        """The part of `cached` that is reserved for the replays of CUDA graphs."""
+        return sum(count for _, count in self.graph_pools)
 
 
 class DeviceBuffer(NamedTuple):
@@ -95,12 +107,24 @@ class Library:
         """Return the types of the pools that users can create, and that the library keeps no list of."""
         return ()
 
-    def register_pool(self, pool: object) -> None:
-        """Include `pool` in `pools` from now on, if it belongs to this library."""
+    def register_pool(self, pool: object, name: str = "") -> None:
+        """Include `pool` in `pools` from now on, if it belongs to this library. `name` is its variable."""
 
     def pools(self, contexts: Sequence[Context]) -> list[Pool]:
         """Return the library's pools in these active contexts."""
         return []
+
+    def with_details(self, pool: Pool) -> Pool:
+        """Add the figures of one of this library's pools that are too slow to read for every sample."""
+        return pool
+
+    def blocks(self, device: int) -> Iterable[Allocation]:
+        """List the blocks in use, if the library can. It finds the owner of memory that was lent."""
+        return ()
+
+    def uses_driver_pool(self) -> bool:
+        """Say whether all of its figures are those of the driver's own pool."""
+        return False
 
     def release_caches(self, contexts: Sequence[Context]) -> None:
         """Give cached plans, then cached blocks, back to the driver. Wait for the GPU before this."""
@@ -157,8 +181,11 @@ class Library:
 
     # Running under compute-sanitizer
 
-    def pickle_recipe(self, value: Any) -> PickleRecipe:
-        """Say how to send `value` to a child process. A view must stay a view, or its fault may go away."""
+    def pickle_recipe(self, value: Any, differs: Callable[[str], None]) -> PickleRecipe:
+        """Say how to send `value` to a child process. A view must stay a view, or its fault may go away.
+
+        Call `differs` with a sentence for each thing that the child's copy will lack.
+        """
         return None
 
     def prepare_sanitizer(
@@ -170,10 +197,12 @@ class Library:
 class Borrower(Library):
     """A library whose arrays can use memory that another library's array owns."""
 
-    def __init__(self, library_of: Callable[[type], Library | None]) -> None:
-        self._library_of = library_of
+    def __init__(self, imported: Callable[[], list[Library]]) -> None:
+        self._imported = imported
 
     def borrowed_from(self, owner: object) -> tuple[Allocation, ...] | None:
         """Return the allocations of `owner`, or None if it is not an array that we know."""
-        library = self._library_of(type(owner))
+        library = next(
+            (each for each in self._imported() if issubclass(type(owner), each.array_types())), None
+        )
         return library.facts(owner).allocations if library else None

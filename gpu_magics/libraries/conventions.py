@@ -7,6 +7,7 @@ from importlib.util import find_spec
 ALLOCATES_UNINITIALISED = re.compile(
     r"(new_)?empty(_like|_strided|_permuted)?|(device|managed)_array(_like)?|ndarray"
 )
+COPIES_TO_HOST = {"item", "float", "complex", "tolist", "get", "cpu", "asnumpy", "device_get", "copy_to_host"}
 STARTS_CAPTURE = {"begin_capture", "capture_begin", "CUDAGraph", "make_graphed_callables"}
 POOLS_OFF = {  # CuPy has no such environment variable
     "PYTORCH_NO_CUDA_MEMORY_CACHING": "1",

@@ -11,6 +11,7 @@ import numpy as np
 
 from gpu_magics.cuda.driver import waits
 from gpu_magics.cuda.driver.contexts import primary_context
+from gpu_magics.host.callbacks import cannot_raise, hook
 
 # Freed arrays are held until their guards have been checked, within these limits.
 _MAX_HELD_BYTES, _MAX_HELD = 256 * 2**20, 4096
@@ -33,6 +34,7 @@ class _Owner:
     def __init__(self, allocator: "GuardAllocator", address: int) -> None:
         self._allocator, self._address = allocator, address
 
+    @cannot_raise
     def __del__(self) -> None:
         self._allocator.release(self._address)
 
@@ -42,7 +44,7 @@ class GuardAllocator:
 
     def __init__(self, width: int) -> None:
         self.live: dict[int, GuardedBlock] = {}  # by address
-        self.freed_unchecked = 0
+        self.guarded = self.freed_unchecked = 0  # counts of arrays
         self._width = width
         self._held: list[GuardedBlock] = []
         self._held_bytes = self._depth = 0
@@ -63,6 +65,7 @@ class GuardAllocator:
             if cupy.cuda.get_allocator() == self.allocate:
                 cupy.cuda.set_allocator(self._inner)
 
+    @hook
     def allocate(self, size: int) -> Any:
         stream = cupy.cuda.get_current_stream().ptr
         # During a graph capture, the fill would be recorded and not run.
@@ -72,6 +75,7 @@ class GuardAllocator:
         address, fill = pointer.ptr + self._width, next(self._fills)
         for start in pointer.ptr, address + size:
             cupy.cuda.runtime.memsetAsync(start, fill, self._width, stream)
+        self.guarded += 1
         self.live[address] = GuardedBlock(address, size, fill, pointer)
         memory = cupy.cuda.UnownedMemory(address, size, _Owner(self, address), pointer.device_id)
         return cupy.cuda.MemoryPointer(memory, 0)

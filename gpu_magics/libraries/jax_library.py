@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax._src import xla_bridge
 
+from gpu_magics.cuda.cupti.trace import watch_for_profilers
 from gpu_magics.cuda.driver.contexts import Context
 from gpu_magics.errors import BadType, BadValue
 from gpu_magics.libraries.base import Allocation, ArrayFacts, DeviceBuffer, Library, Pool
@@ -77,6 +78,9 @@ class Jax(Library):
     name = _NAME
     pool_size_setting = "XLA_PYTHON_CLIENT_MEM_FRACTION"
 
+    def __init__(self) -> None:
+        watch_for_profilers()
+
     def array_types(self) -> tuple[type, ...]:
         return (jax.Array, jax.core.Tracer)
 
@@ -97,6 +101,9 @@ class Jax(Library):
             if taken := max(each.get("pool_bytes", 0), in_use):
                 pools.append(Pool(device, _NAME, in_use, taken - in_use, 0, setting, releasable=False))
         return pools
+
+    def with_details(self, pool: Pool) -> Pool:
+        return pool._replace(limit=_statistics()[pool.device].get("bytes_limit"))
 
     def peak_meter(self, *, may_reset: bool) -> PeakMeter:
         return CounterMeter(_counter, reset=False)

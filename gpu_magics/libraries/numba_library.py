@@ -89,7 +89,7 @@ class Numba(Borrower):
         copy: NDArray[Any] = array.copy_to_host()
         return copy
 
-    def pickle_recipe(self, value: Any) -> PickleRecipe:
+    def pickle_recipe(self, value: Any, differs: Callable[[str], None]) -> PickleRecipe:
         is_array = issubclass(type(value), devicearray.DeviceNDArray)
         return (_to_device, (value.copy_to_host(),)) if is_array else None
 

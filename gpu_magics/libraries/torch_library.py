@@ -1,23 +1,24 @@
-"""PyTorch: tensors, modules and optimizers, and its caching allocator."""
+"""PyTorch: tensors, modules and optimizers. torch_allocator.py has its memory."""
 
 import json
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from types import GetSetDescriptorType
+from types import CodeType, GetSetDescriptorType
 from typing import Any
 
 import numpy as np
 import torch
 
+from gpu_magics.cuda.cupti.trace import watch_for_profilers
 from gpu_magics.cuda.driver.contexts import Context
 from gpu_magics.errors import BadType
+from gpu_magics.host.callbacks import for_each_hook
 from gpu_magics.libraries import narrow_floats
+from gpu_magics.libraries import torch_allocator as allocator
 from gpu_magics.libraries.base import Allocation, ArrayFacts, DeviceBuffer, Library, PickleRecipe, Pool
-from gpu_magics.libraries.peaks import CounterMeter, Counters, PeakMeter, SharedCounter
+from gpu_magics.libraries.peaks import PeakMeter
 
-_NAME = "PyTorch"
-_BLOCK = 512  # the allocator rounds every request up to this
 _SPARSE_PARTS = {
     torch.sparse_coo: ("_indices", "_values"),
     **dict.fromkeys((torch.sparse_csr, torch.sparse_bsr), ("crow_indices", "col_indices", "values")),
@@ -60,7 +61,7 @@ def _allocations(tensor: Any) -> tuple[Allocation, ...]:
         return (Allocation(None, address, size),)
     if not storage.resizable():  # borrowed from another library
         return (Allocation(device.index, address, size),)
-    return (Allocation(device.index, address, -(-size // _BLOCK) * _BLOCK, _NAME),)
+    return (Allocation(device.index, address, -(-size // allocator.BLOCK) * allocator.BLOCK, allocator.NAME),)
 
 
 def _module_members(module: Any, attributes: dict[str, Any]) -> Iterator[tuple[str, object]]:
@@ -126,28 +127,6 @@ def _node_members(node: Any) -> Iterator[tuple[str, object]]:
                 yield f".{name}{index}.data", getattr(saved, "data", None)  # it exists from PyTorch 2.8
 
 
-def _statistics() -> dict[int, Any]:
-    devices = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
-    try:
-        statistics = {device: torch.cuda.memory_stats_as_nested_dict(device) for device in devices}
-    except RuntimeError:  # a pluggable allocator has no statistics
-        return {}
-    return {device: each for device, each in statistics.items() if each["reserved_bytes"]["all"]["peak"]}
-
-
-def _counters(reset: bool) -> dict[int, Counters]:
-    counters = {}
-    for device, statistics in _statistics().items():
-        allocated = statistics["allocated_bytes"]["all"]
-        counters[device] = Counters(allocated["current"], allocated["peak"], allocated["allocated"] or None)
-        if reset:
-            torch.cuda.reset_peak_memory_stats(device)
-    return counters
-
-
-_counter = SharedCounter(_counters)
-
-
 @cache
 def _storage_form(dtype: Any) -> tuple[np.dtype, np.ndarray | None] | None:
     """How NumPy can hold `dtype`: as it is, or as bit patterns with a table of their values."""
@@ -156,9 +135,23 @@ def _storage_form(dtype: Any) -> tuple[np.dtype, np.ndarray | None] | None:
     return narrow_floats.decoding(name) if name in narrow_floats.FORMATS else None
 
 
+def _never_compile(code: CodeType) -> None:
+    """Make torch.compile skip this code and all that it calls, without importing the compiler."""
+    frames = torch._C._dynamo.eval_frame
+    if hasattr(frames, "set_code_exec_strategy"):  # from PyTorch 2.7
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip))
+    else:
+        frames.skip_code(code)
+
+
 class PyTorch(Library):
-    name = _NAME
+    name = allocator.NAME
     limit_pattern = "{size} allowed"
+
+    def __init__(self) -> None:
+        for_each_hook(_never_compile)
+        watch_for_profilers()
 
     def array_types(self) -> tuple[type, ...]:
         return (_Tensor,)
@@ -205,21 +198,27 @@ class PyTorch(Library):
             return [(".grad_fn", _grad_fn(array))]
 
     def pools(self, contexts: Sequence[Context]) -> list[Pool]:
-        pools = []
-        for device, statistics in _statistics().items():
-            in_use, taken, requested, blocks = (
-                statistics[kind]["all"]["current"]
-                for kind in ("allocated_bytes", "reserved_bytes", "requested_bytes", "allocation")
-            )
-            # A large request keeps the rest of its segment where that is under 1 MiB.
-            padding = max(in_use - requested - blocks * (_BLOCK - 1), 0) if requested else 0
-            if taken:
-                pools.append(Pool(device, _NAME, in_use, taken - in_use, padding=padding))
-        return pools
+        return allocator.pools()
+
+    def with_details(self, pool: Pool) -> Pool:
+        return allocator.with_details(pool)
+
+    def blocks(self, device: int) -> Iterable[Allocation]:
+        return allocator.blocks(device)
+
+    def uses_driver_pool(self) -> bool:
+        return allocator.uses_driver_pool() and bool(allocator.statistics())
+
+    def pool_types(self) -> tuple[type, ...]:
+        return (torch.cuda.CUDAGraph,)
+
+    def register_pool(self, pool: object, name: str = "") -> None:
+        if issubclass(type(pool), torch.cuda.CUDAGraph):
+            allocator.graph_names[pool] = name
 
     def release_caches(self, contexts: Sequence[Context]) -> None:
         # cuBLAS's work area stays: a captured graph may still point into it.
-        devices = _statistics()
+        devices = allocator.statistics()
         for context in contexts:
             if context.device in devices:
                 with context:
@@ -227,7 +226,7 @@ class PyTorch(Library):
                     torch.cuda.empty_cache()
 
     def peak_meter(self, *, may_reset: bool) -> PeakMeter:
-        return CounterMeter(_counter, reset=may_reset)
+        return allocator.Meter(reset=may_reset)
 
     def is_out_of_memory(self, error: BaseException) -> bool:
         from_cuda = isinstance(error, RuntimeError) and str(error).startswith(_OUT_OF_MEMORY)
@@ -291,7 +290,7 @@ class PyTorch(Library):
         names = ("row", "column") if array.ndim == 2 else [f"axis_{axis}" for axis in range(array.ndim)]
         return {**dict(zip(names, indices, strict=True)), "value": values.reshape(-1)}
 
-    def pickle_recipe(self, value: Any) -> PickleRecipe:
+    def pickle_recipe(self, value: Any, differs: Callable[[str], None]) -> PickleRecipe:
         if issubclass(kind := type(value), torch.cuda.Stream):
             return kind, ()
         if issubclass(kind, torch.TypedStorage):

@@ -1,15 +1,18 @@
 """%cudatime and %%cudatime."""
 
 import ast
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from IPython.core.error import UsageError
-from IPython.utils.capture import capture_output
 
 import gpu_magics
 from gpu_magics.cuda.cupti import finalize_state
+from gpu_magics.host.intercept import skipped_on_this_thread
 from gpu_magics.magics.call import Call, Magic
 from gpu_magics.magics.flags import Flag, Flags
 from gpu_magics.magics.session import Session
@@ -83,10 +86,22 @@ def _bench(call: Call, options: dict[str, Any]) -> object:
         runs=flags.n,
         flush_l2=flags.flush_l2,
         budget=call.session.settings.bench_budget,
-        around_repeats=capture_output(stdout=False, stderr=False),  # hides what the code displays
+        around_repeats=_displays_hidden(call.session.shell),
         **options,
     )
     return call.finish(result, values[0])
+
+
+@contextmanager
+def _displays_hidden(shell: Any) -> Iterator[None]:
+    with ExitStack() as stack:
+        for owner, name in (
+            (shell.display_pub, "publish"),
+            (shell.display_pub, "clear_output"),
+            (sys, "displayhook"),
+        ):
+            stack.enter_context(skipped_on_this_thread(owner, name))
+        yield
 
 
 def _amount(call: Call, what: str, expression: str | None) -> object:

@@ -3,8 +3,10 @@
 import sys
 from threading import Lock, get_ident
 from types import CodeType, FrameType
+from typing import Self
 
 from gpu_magics.host import notebook
+from gpu_magics.host.forks import fork_safe, in_each_child
 from gpu_magics.scopes.scope import OnMove, Scope, ScopeTree
 
 if sys.version_info >= (3, 12):
@@ -13,7 +15,11 @@ else:
     from gpu_magics.scopes.settrace_hook import LineHook
 
 _followers: dict[int, tuple["LineFollower", ...]] = {}  # by thread, the innermost first
-_lock = Lock()
+_lock = fork_safe(Lock())
+_STOPPED = (
+    "Python 3.11 stopped reporting lines part of the way through, as it does after a RecursionError or "
+    "when a debugger starts."
+)
 
 
 class LineFollower:
@@ -23,23 +29,31 @@ class LineFollower:
         self.on_move = on_move
         self.tree = ScopeTree("line")
         self.callers: dict[int, Scope | None] = {}  # by a frame's id, because a frame keeps its locals alive
+        self.first: Scope | None = None
 
-    def __enter__(self) -> Scope | None:
+    def __enter__(self) -> Self:
         self._thread = get_ident()
         frames = list(notebook.current().user_frames(sys._getframe(1)))
+        self.first = self.scope_of(frames[0]) if frames and frames[0].f_lineno else None
         with _lock:
             outer = _followers.get(self._thread, ())
             if not outer:
                 _hook.attach(frames)
             _followers[self._thread] = (self, *outer)
-        return self.scope_of(frames[0]) if frames else None
+        return self
 
     def __exit__(self, *exception: object) -> None:
         with _lock:
+            if self not in _followers.get(self._thread, ()):  # this is a forked child
+                return
             if remaining := tuple(each for each in _followers.pop(self._thread) if each is not self):
                 _followers[self._thread] = remaining
             else:
                 _hook.detach(last=not _followers)
+
+    def why_stopped(self) -> str:
+        """Return a sentence if Python no longer tells us of lines. Ask before the block ends."""
+        return "" if _hook.is_attached() else _STOPPED
 
     def scope_of(self, frame: FrameType) -> Scope:
         return self.tree[self.callers.get(id(frame)), (frame.f_code.co_filename, frame.f_lineno)]
@@ -59,7 +73,7 @@ def _on_call(frame: FrameType) -> bool:
 
 # `sys.monitoring` calls these two directly, from the user's frame. They run for every line.
 def _on_line(code: CodeType, number: int, frame: FrameType | None = None) -> None:
-    for follower in _followers.get(get_ident(), ()):
+    for follower in _followers.get(get_ident(), ()) if number else ():  # a module starts on line 0
         caller = follower.callers.get(id(frame or sys._getframe(1)))
         follower.on_move(follower.tree[caller, (code.co_filename, number)])
 
@@ -71,4 +85,11 @@ def _on_return(*event: object, frame: FrameType | None = None) -> None:
             follower.on_move(caller)
 
 
+def _stop_following() -> None:
+    if _followers:
+        _hook.detach(last=True)
+        _followers.clear()
+
+
 _hook = LineHook(_on_call, _on_line, _on_return)
+in_each_child(_stop_following)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from types import CodeType, FrameType
 
+from gpu_magics import libraries
 from gpu_magics.errors import Unavailable
 from gpu_magics.host import notebook
 
@@ -56,6 +57,9 @@ class LineHook:
             sys.monitoring.register_callback(tool, event, None)
         sys.monitoring.free_tool_id(tool)
 
+    def is_attached(self) -> bool:
+        return self._tool is not None
+
     def _watch(self, code: CodeType) -> None:
         if (tool := self._tool) is not None:
             self._watched[id(code)] = code
@@ -64,6 +68,7 @@ class LineHook:
     def _on_start(self, code: CodeType, offset: int, *, resumed: bool = False) -> object:
         watched = id(code) in self._watched
         if not watched and not notebook.current().is_user_code(code.co_filename):
+            libraries.imported()  # a library that the block imports must learn of our hooks
             return sys.monitoring.DISABLE
         if self._on_call(frame := sys._getframe(1)):
             if not watched:

@@ -7,7 +7,9 @@ from opcode import opmap
 from types import FrameType
 from typing import Any
 
+from gpu_magics import libraries
 from gpu_magics.host import notebook
+from gpu_magics.host.callbacks import hook
 
 Listener = Callable[..., object]
 _Tracer = Callable[[FrameType, Any, Any], Any]
@@ -19,23 +21,32 @@ class LineHook(threading.local):
 
     def __init__(self, on_call: Listener, on_line: Listener, on_return: Listener) -> None:
         self.on_call, self.on_line, self.on_return = on_call, on_line, on_return
+        self._ours: _Tracer | None = None
 
     def attach(self, running: Iterable[FrameType]) -> None:
         self._theirs: _Tracer | None = sys.gettrace()
         self._is_user_code = notebook.current().is_user_code
-        self._ours: _Tracer = self._trace_call
+        self._ours = self._trace_call
+        libraries.imported()  # it tells their compilers to skip our hooks
         for frame in running:
             frame.f_trace = _FrameTracer(self, frame.f_trace)
         sys.settrace(self._ours)
 
+    def is_attached(self) -> bool:
+        return sys.gettrace() is self._ours
+
     def detach(self, *, last: bool) -> None:
+        if self._ours is None:  # a forked child of a thread that followed no lines
+            return
         # Python removes a trace function that raises. Any other function is a debugger that came later.
         if sys.gettrace() in (self._ours, None):
             sys.settrace(self._theirs)
         for frame in notebook.current().user_frames(sys._getframe()):
             if isinstance(frame.f_trace, _FrameTracer):
                 frame.f_trace = frame.f_trace.theirs
+        self._ours = None
 
+    @hook
     def _trace_call(self, frame: FrameType, event: str, argument: object) -> _Tracer | None:
         theirs: _Tracer | None = None
         if self._theirs is not None:
@@ -55,13 +66,15 @@ class LineHook(threading.local):
 class _FrameTracer:
     """The trace function of one frame of the user's code."""
 
-    def __init__(self, hook: LineHook, theirs: _Tracer | None) -> None:
-        self._on_line, self._on_return, self.theirs = hook.on_line, hook.on_return, theirs
+    def __init__(self, owner: LineHook, theirs: _Tracer | None) -> None:
+        self._on_line, self._on_return, self.theirs = owner.on_line, owner.on_return, theirs
 
+    @hook
     def __call__(self, frame: FrameType, event: str, argument: object) -> "_FrameTracer":
         if self.theirs is not None:
             self.theirs = self.theirs(frame, event, argument) or self.theirs
         if event == "line":
+            libraries.imported()  # the line before may have imported a compiler
             self._on_line(frame.f_code, frame.f_lineno, frame)
         elif event == "return" and frame.f_code.co_code[frame.f_lasti] in _RETURNS:
             self._on_return(frame=frame)

@@ -6,25 +6,34 @@ from gpu_magics.cuda import devices, nvml
 from gpu_magics.display.units import counted
 
 
+def sharing_warnings(numbers: Iterable[int]) -> list[str]:
+    """Warn about each of these devices on which another process has a context, as this one must."""
+    warnings = []
+    for number in sorted(set(numbers)):
+        # A container hides PIDs, so subtract one for this process.
+        if (count := len(nvml.ask(devices.device(number).gpu, "ComputeRunningProcesses") or ()) - 1) > 0:
+            others = counted(count, "other process", "other processes")
+            warnings.append(f"GPU {number} was shared with {others}, whose work can distort these times.")
+    return warnings
+
+
 class GpuConditions:
+    """Watches the devices during a benchmark."""
+
     def __init__(self) -> None:
         self._throttles: dict[int, set[str]] = {}
-        self._others: dict[int, int] = {}
+        self._shared: dict[int, list[str]] = {}
 
     def sample(self, numbers: Iterable[int]) -> None:
-        """Query these devices. This process must have a context on each."""
         for number in numbers:
-            gpu = devices.device(number).gpu
-            self._throttles.setdefault(number, set()).update(nvml.throttle_reasons(gpu) or ())
-            if number not in self._others:  # only once, because it can take most of a second
-                # A container hides PIDs, so subtract one for this process.
-                self._others[number] = max(len(nvml.ask(gpu, "ComputeRunningProcesses") or ()) - 1, 0)
+            reasons = nvml.throttle_reasons(devices.device(number).gpu) or ()
+            self._throttles.setdefault(number, set()).update(reasons)
+            if number not in self._shared:  # only once, because it is slow while another process starts
+                self._shared[number] = sharing_warnings([number])
 
     def warnings(self, used: set[int]) -> Iterator[str]:
         """Warn about the devices that did the work, or about all if those are unknown."""
-        for number in sorted(used & set(self._others) or self._others):
+        for number in sorted(used & set(self._shared) or self._shared):
             if reasons := " and ".join(sorted(self._throttles[number])):
                 yield f"GPU {number} was throttled by {reasons}, so it can run faster than this."
-            if self._others[number]:
-                others = counted(self._others[number], "other process", "other processes")
-                yield f"GPU {number} was shared with {others}, whose work can distort these times."
+            yield from self._shared[number] or sharing_warnings([number])

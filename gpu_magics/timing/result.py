@@ -12,6 +12,10 @@ from gpu_magics.timing.measure.stopwatch import STARTED_CUDA, Lap
 from gpu_magics.timing.named_results import FIGURES, Summary, remember
 from gpu_magics.timing.uncertainty import Estimate, Speedup, speedups
 
+_WHOLE_RUN = ("elapsed", "wall")
+_CLOCKS = ("busy", *_WHOLE_RUN)
+_SAME_RATE = 0.95  # with the GPU busy for this share of the time, one rate is enough
+
 
 class Options(NamedTuple):
     name: str
@@ -50,6 +54,16 @@ class Result(Displayable):
     def flop_rate(self) -> float | None:
         """Floating-point operations per second, on the same clock as `bandwidth`."""
         return self._rate(self.flops)
+
+    @property
+    def delivered_bandwidth(self) -> float | None:
+        """Bytes per second of elapsed time, which includes the GPU's idle gaps, or else of wall time."""
+        return self._rate(self.bytes, _WHOLE_RUN)
+
+    @property
+    def delivered_flop_rate(self) -> float | None:
+        """Floating-point operations per second, on the same clock as `delivered_bandwidth`."""
+        return self._rate(self.flops, _WHOLE_RUN)
 
     @property
     def speedup(self) -> float | None:
@@ -94,11 +108,11 @@ class Result(Displayable):
         times = {"elapsed": self.elapsed, "busy": self.busy, "wall": self.wall}
         return {clock: Estimate(time) for clock, time in times.items() if time is not None}
 
-    def _rate_clock(self) -> str | None:
-        return next((clock for clock in ("busy", "elapsed", "wall") if getattr(self, clock)), None)
+    def _rate_clock(self, clocks: Sequence[str] = _CLOCKS) -> str | None:
+        return next((clock for clock in clocks if getattr(self, clock)), None)
 
-    def _rate(self, amount: float | None) -> float | None:
-        clock = self._rate_clock()
+    def _rate(self, amount: float | None, clocks: Sequence[str] = _CLOCKS) -> float | None:
+        clock = self._rate_clock(clocks)
         return None if amount is None or clock is None else float(amount / getattr(self, clock))
 
     def _title(self) -> str:
@@ -131,19 +145,25 @@ class Result(Displayable):
         return Note(words, "plain" if not first.measurable else "good" if first.ratio > 1 else "warning")
 
     def _throughput(self) -> str:
+        if (clock := self._rate_clock()) is None:
+            return "No throughput: the time is unknown."
+        whole = self._rate_clock(_WHOLE_RUN)
+        if whole and getattr(self, clock) < _SAME_RATE * getattr(self, whole):
+            return f"Delivered: {self._rates(whole)}, by {whole} time. While busy: {self._rates(clock)}."
+        return f"{self._rates(clock)}, by {clock} time."
+
+    def _rates(self, clock: str) -> str:
         parts = []
-        if self.bandwidth is not None:
-            parts.append(_per_second(self.bandwidth, "B", "kMG"))
+        if (bandwidth := self._rate(self.bytes, [clock])) is not None:
+            parts.append(_per_second(bandwidth, "B", "kMG"))
             if self.peak_bandwidth:
-                share = self.bandwidth / self.peak_bandwidth
+                share = bandwidth / self.peak_bandwidth
                 peak = _per_second(self.peak_bandwidth, "B", "kMG")
                 cached = "; the data fits in a cache, or the count is too high" if share > 1 else ""
                 parts[0] += f" ({percent(share)} of the peak {peak}{cached})"
-        if self.flop_rate is not None:
-            parts.append(_per_second(self.flop_rate, "FLOP", "kMGTP"))
-        if not parts:
-            return "No throughput: the time is unknown."
-        return f"{' and '.join(parts)}, by {self._rate_clock()} time."
+        if (flop_rate := self._rate(self.flops, [clock])) is not None:
+            parts.append(_per_second(flop_rate, "FLOP", "kMGTP"))
+        return " and ".join(parts)
 
 
 def _format_speedup(change: Speedup) -> str:

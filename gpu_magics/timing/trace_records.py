@@ -2,8 +2,11 @@
 
 import numpy as np
 
+from gpu_magics.cuda.cupti import binding
 from gpu_magics.cuda.cupti.records import Records, Rows
 from gpu_magics.cuda.cupti.trace import MOST_EVENTS, Trace
+from gpu_magics.cuda.error import CudaError, error_for
+from gpu_magics.cuda.failed_calls import is_failed_work, library_of
 from gpu_magics.display.units import counted
 from gpu_magics.timing.spans import Integers
 
@@ -17,13 +20,27 @@ def read_records(trace: Trace, waited_after: int | None, *, force: bool = False)
     finished = (records.work["start"] > 0) & (records.work["end"] >= records.work["start"])
     if unfinished := int((~finished).sum()):
         records = records._replace(work=records.work[finished])
+    if trace.why_ended:
+        return Records(), trace.why_ended
     if trace.full:
         return records, f"Recording stopped at its limit of {MOST_EVENTS:,} kernels and copies."
     if dropped := records.dropped + unfinished:
-        return records, f"CUPTI dropped {counted(dropped, 'record')}."
+        return records, binding.why_no_room() or f"CUPTI dropped {counted(dropped, 'record')}."
     if waited_after is not None and not (records.calls["start"] >= waited_after).any():
-        return records, "Another profiler started during the run, and took over the trace."
+        return (
+            records,
+            binding.why_no_room() or "Another profiler started during the run, and took over the trace.",
+        )
     return records, ""
+
+
+def failed_launch(calls: Rows) -> CudaError | None:
+    """Return the error of the first launch that failed. C++ code often ignores it, and seems fast."""
+    for function, status in calls[calls["result"] != 0][["function", "result"]].tolist():
+        if "Launch" in (name := binding.function_name(function)) and is_failed_work(name, status):
+            origin = "Nothing raised this failure, and the kernel did not run. `%%cudacheck` finds the line."
+            return error_for(status, library_of(name), call=name, origin=origin)
+    return None
 
 
 def call_times(calls: Rows) -> Integers:

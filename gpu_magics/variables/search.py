@@ -42,7 +42,7 @@ class Search(NamedTuple):
     arrays: list[Found]
     roots: list[str]  # the variables' names, then those of the hidden roots
     complete: bool
-    pools: list[object]  # the memory pools that the variables hold
+    pools: dict[str, object]  # the memory pools and CUDA graphs that the variables hold, by their names
 
 
 # A link from a holder to a member: the holder's node, the function that names the member, position, key.
@@ -64,7 +64,7 @@ def find_arrays(
         reserved = seconds * _HIDDEN_SHARE if hidden else 0
         left = graph.explore(variables, seconds - reserved)
         graph.explore([(root.name, root.value) for root in hidden], left + reserved)
-        return Search(graph.found(), graph.roots, graph.complete, graph.pools)
+        return Search(graph.found(), graph.roots, graph.complete, graph.named_pools())
 
 
 @contextmanager
@@ -193,6 +193,9 @@ class _Graph:
                         queue.append((node, members, 0))
             except Exception:  # one half-built or freed object must not stop the search
                 continue
+
+    def named_pools(self) -> dict[str, object]:
+        return {self._expression(self._nodes[id(pool)], {-1: ""}): pool for pool in self.pools}
 
     def found(self) -> list[Found]:
         # A junction is a root, or a node with several holders. The tree below it is held by the same roots.

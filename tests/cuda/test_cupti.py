@@ -23,9 +23,18 @@ RENAMED = {
     "function": "cbid",
     "thread": "threadId",
     "result": "returnValue",
+    "has_carveout": "isSharedMemoryCarveoutRequested",
+    "carveout": "sharedMemoryCarveoutRequested",
+    "in_graph": "graphId",
+    "local_total": "localMemoryTotal_v2",
+    "operation": "memoryOperationType",
+    "memory_kind": "memoryKind",
+    "is_async": "isAsync",
 }
 KINDS = {
     records.KERNEL: ("CONCURRENT_KERNEL", "Kernel"),
+    records.SERIAL_KERNEL: ("KERNEL", "Kernel"),
+    records.ALLOCATION: ("MEMORY2", "Memory"),
     records.COPY: ("MEMCPY", "Memcpy"),
     records.PEER_COPY: ("MEMCPY2", "MemcpyPtoP"),
     records.FILL: ("MEMSET", "Memset"),
@@ -62,7 +71,9 @@ def test_kinds_offsets_and_sizes_are_those_of_the_headers(tmp_path):
         size = attachment.record_size((record := np.full(2, kind, "u4")).ctypes.data)
         claims += [f"CUPTI_ACTIVITY_KIND_{constant} == {record[0]}", f"sizeof({struct}) == {size}"]
         for field, (dtype, offset) in records.LAYOUTS[kind].fields.items():
-            member = RENAMED.get(field, field)
+            member = (
+                "timestamp" if (kind, field) == (records.ALLOCATION, "start") else RENAMED.get(field, field)
+            )
             claims.append(f"__builtin_offsetof({struct}, {member}) == {offset}")
             claims.append(f"sizeof((({struct}*)0)->{member}) == {dtype.base.itemsize}")
     source = tmp_path / "claims.c"

@@ -11,7 +11,7 @@ from tests.stand_in.driver import Driver
 from tests.stand_in.runtime import Runtime
 from tests.stand_in.strict import Strict
 
-INVALID_PARAMETER, NO_MORE_RECORDS, NOT_COMPATIBLE, SLOT_TAKEN = 1, 12, 14, 39
+INVALID_PARAMETER, NO_MORE_RECORDS, NOT_COMPATIBLE, NOT_INITIALIZED, SLOT_TAKEN = 1, 12, 14, 15, 39
 DRIVER, RUNTIME = 1, 2  # the callback domains
 RECORDS_PER_BUFFER = 100
 _BUFFERS_COME_ZEROED = 5
@@ -45,12 +45,14 @@ class Cupti(Strict):
         self.subscribed = False  # a test sets it to stand for another profiler
         self.dropped = 0  # a test sets it to stand for lost records
         self.attachments = self.finalized = 0
+        self.needs = self.loses = 0  # device bytes: while it is loaded, and for good at each finalize
         self._correlations = itertools.count(1)
         self._flushing = threading.RLock()
         self._reset()
 
     def _reset(self):
         self._kinds, self._unrecorded_calls, self._callbacks = set(), set(), set()
+        self._loaded = False
         self._subscriber = self._request_buffer = self._return_buffer = None
         self._pending = []  # a call's bytes, or a Work, whose times are not known yet
 
@@ -84,8 +86,22 @@ class Cupti(Strict):
             self._subscriber(None, *key, ctypes.addressof(data))
 
     def record_work(self, work):
-        if records.KIND_OF_WORK[work.kind] in self._kinds:
+        work.serial = work.kind == "kernel" and records.SERIAL_KERNEL in self._kinds
+        if work.serial or records.KIND_OF_WORK[work.kind] in self._kinds:
             self._pending.append(work)
+
+    def added_to_a_kernel(self, by_concurrent_records):
+        if records.SERIAL_KERNEL in self._kinds:
+            return 1.5e-6
+        return by_concurrent_records if records.KERNEL in self._kinds else 0
+
+    def record_block(self, device, address, size):
+        if records.MEMORY in self._kinds:
+            self._pending.append(records.of_block(device, address, size, time.time_ns()))
+
+    @property
+    def device_bytes(self):
+        return self.loses * self.finalized + self.needs * self._loaded
 
     # Questions
 
@@ -108,7 +124,10 @@ class Cupti(Strict):
     def cuptiSubscribe(self, handle, callback, user_data):
         if self.subscribed:
             return SLOT_TAKEN
+        if any(each.card.total - each.used < self.needs for each in self._machine.devices):
+            return NOT_INITIALIZED
         self.attachments += 1
+        self._loaded = True
         self.subscribed, self._subscriber, handle._obj.value = True, callback, self.attachments
         return 0
 

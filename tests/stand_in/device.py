@@ -51,6 +51,11 @@ class Work:
     grid: tuple = (1, 1, 1)
     block: tuple = (64, 1, 1)
     bytes: int = 0
+    build: int = 0  # tells apart kernels of one name
+    spills: int = 0
+    carveout: int = -1
+    in_graph: bool = False
+    serial: bool = False  # CUPTI records it in its serial way
 
     @property
     def finished(self):
@@ -96,8 +101,10 @@ class Device:
     def busy(self):
         return self.idle_at() > time.time_ns()
 
-    def queue(self, kind, seconds, stream, *, correlation=0, fault=0, **details):
+    def queue(self, kind, seconds, stream, *, correlation=0, fault=0, traced_slower_by=0, **details):
         self.require_healthy()
+        if kind == "kernel":
+            seconds += self._machine.cupti.added_to_a_kernel(traced_slower_by)
         if stream.capturing:
             return  # it goes into the graph, and does not run
         self.forbid_capture(stream)
@@ -146,7 +153,9 @@ class Device:
     @property
     def used(self):
         """Bytes that this process holds."""
-        return CONTEXT_BYTES * self.active + sum(self.allocations.copy().values())
+        return (CONTEXT_BYTES + self._machine.cupti.device_bytes) * self.active + sum(
+            self.allocations.copy().values()
+        )
 
     def allocate(self, size):
         self.require_healthy()
@@ -154,6 +163,7 @@ class Device:
         if self.used + size > self.card.total:
             raise Failure(OUT_OF_MEMORY)
         self.allocations[address := next(_addresses)] = size
+        self._machine.cupti.record_block(self.number, address, size)
         return address
 
     def free(self, address):
@@ -162,4 +172,4 @@ class Device:
         try:
             self.synchronize()
         finally:
-            del self.allocations[address]
+            self._machine.cupti.record_block(self.number, address, -self.allocations.pop(address))

@@ -138,6 +138,28 @@ class Driver(MemoryCalls):
     def cuCtxSynchronize(self):
         self._current().synchronize()
 
+    @returns(1)
+    def cuCtxGetId(self, context):
+        return self._context(context).context
+
+    # Kernels
+
+    @returns(1)
+    def cuModuleLoadData(self, image):
+        self._current().require_healthy()
+        return image
+
+    @returns(1)
+    def cuModuleGetFunction(self, module, name):
+        if name not in module:
+            self._machine.refuse(f"the product asked for {name}, which is not in its module")
+        return name.decode()
+
+    @returns(0)
+    def cuLaunchKernel(self, kernel, *configuration):
+        device, correlation = self._current(), self._machine.thread.correlation
+        device.queue("kernel", 1e-6, device.stream(configuration[7]), name=kernel, correlation=correlation)
+
     # Streams
 
     @returns(1)

@@ -26,6 +26,7 @@ class _DevicePool:
     in_use: int = 0
     peak: int = 0
     allocated: int = 0  # all bytes ever handed out
+    returned: int = 0  # all bytes ever given back with cudaFree
     blocks: dict = field(default_factory=dict)  # sizes by address, from cudaMalloc
 
     @property
@@ -37,6 +38,7 @@ class ArrayLibrary(Library):
     def __init__(self, machine, name):
         self.name = name
         self.claimed_pools = []  # it also reports these, which take no memory
+        self.details = {}  # a limit or graph pools, which each of its pools claims to have
         self.device_pools = defaultdict(_DevicePool)
         self._machine = machine
         self._counter = SharedCounter(self._counters)
@@ -111,17 +113,20 @@ class ArrayLibrary(Library):
             Pool(device, self.name, pool.in_use, pool.taken - pool.in_use) for device, pool in pools
         ]
 
+    def with_details(self, pool):
+        return pool._replace(**self.details)
+
     def release_caches(self, contexts):
         for device, pool in self.device_pools.items():
             for address, size in reversed(list(pool.blocks.items())):
                 if pool.taken - size >= pool.in_use:
                     self._check(self._machine.runtime.cudaFree(address, device))
-                    del pool.blocks[address]
+                    pool.returned += pool.blocks.pop(address)
 
     def _counters(self, reset):
         counters = {}
         for device, pool in self.device_pools.items():
-            counters[device] = Counters(pool.in_use, pool.peak, pool.allocated)
+            counters[device] = Counters(pool.in_use, pool.peak, pool.allocated, pool.returned)
             pool.peak = pool.in_use if reset else pool.peak
         return counters
 

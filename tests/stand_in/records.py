@@ -5,10 +5,11 @@ import struct
 from functools import cache
 
 COPY, MEMSET, SERIAL_KERNEL, DRIVER_CALL, RUNTIME_CALL, KERNEL = 1, 2, 3, 4, 5, 10
-PEER_COPY, INTERNAL_LAUNCH = 22, 48
-KINDS = {COPY, MEMSET, SERIAL_KERNEL, DRIVER_CALL, RUNTIME_CALL, KERNEL, PEER_COPY, INTERNAL_LAUNCH}
+PEER_COPY, INTERNAL_LAUNCH, MEMORY = 22, 48, 49
+KINDS = {COPY, MEMSET, SERIAL_KERNEL, DRIVER_CALL, RUNTIME_CALL, KERNEL, PEER_COPY, INTERNAL_LAUNCH, MEMORY}
 KIND_OF_WORK = {"kernel": KERNEL, "memset": MEMSET}
-SIZES = {KERNEL: 208, MEMSET: 88, DRIVER_CALL: 40, RUNTIME_CALL: 40}
+SIZES = {KERNEL: 208, SERIAL_KERNEL: 208, MEMORY: 128, MEMSET: 88, DRIVER_CALL: 40, RUNTIME_CALL: 40}
+_DRIVERS_LOCAL_BYTES, _RESIDENT_THREADS = 928, 132 * 2048  # as on an H200
 
 
 def _record(kind, *fields):
@@ -20,13 +21,23 @@ def _record(kind, *fields):
 
 
 @cache  # CUPTI keeps a name for as long as the process lives
-def _mangled(name):
-    return ctypes.create_string_buffer(f"_Z{len(name)}{name}i".encode())
+def _mangled(name, build):
+    return ctypes.create_string_buffer(
+        (name if name.startswith("gpu_magics") else f"_Z{len(name)}{name}i").encode()
+    )
 
 
 def of_call(kind, callback, start, end, thread, correlation, status):
     return _record(
         kind, (4, "I", callback), (8, "2Q", start, end), (28, "3I", thread % 2**32, correlation, status)
+    )
+
+
+def of_block(device, address, size, moment):
+    """A negative size is a free."""
+    operation, device_memory = 1 if size > 0 else 2, 3
+    return _record(
+        MEMORY, (4, "2I", operation, device_memory), (16, "3Q", address, abs(size), moment), (52, "I", device)
     )
 
 
@@ -40,12 +51,15 @@ def of_work(work):
             MEMSET, (8, "Q", work.bytes), span, (32, "I", device), (40, "2I", stream, work.correlation)
         )
     return _record(
-        KERNEL,
+        SERIAL_KERNEL if work.serial else KERNEL,
         (6, "H", 32),  # registers
         span,
         (40, "I", device),
         (48, "I", stream),
         (52, "6i", *work.grid, *work.block),
         (92, "I", work.correlation),
-        (104, "Q", ctypes.addressof(_mangled(work.name))),
+        (104, "Q", ctypes.addressof(_mangled(work.name, work.build))),
+        (137, "2B", work.carveout >= 0, max(work.carveout, 0)),
+        (156, "I", work.in_graph),
+        (192, "Q", (_DRIVERS_LOCAL_BYTES + work.spills) * _RESIDENT_THREADS),
     )

@@ -1,7 +1,7 @@
 """Compares two arrays one chunk at a time, so that neither is copied whole."""
 
 from functools import reduce
-from math import isfinite
+from math import isfinite, prod
 from numbers import Real
 from operator import add
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from gpu_magics.arrays.compare.comparison import Comparison as Comparison
-from gpu_magics.arrays.compare.tolerance import default_rtol, scale_of
+from gpu_magics.arrays.compare.tolerance import TF32_RTOL, Scale, default_rtol, scale_of
 from gpu_magics.arrays.frames.host_frames import frame_dtype
 from gpu_magics.arrays.reading.chunks import Chunk, map_chunks
 from gpu_magics.arrays.reading.columns import list_as_array
@@ -20,6 +20,7 @@ from gpu_magics.display.units import counted
 from gpu_magics.errors import BadType, BadValue, Refusal
 
 _WORST_COUNT = 10
+_WHOLLY_WRONG = 0.5  # as a relative difference
 _LOW_BITS = 2047  # without them, any 64-bit integer is exact as a double
 
 
@@ -35,9 +36,11 @@ class _Findings(NamedTuple):
     mismatches: int
     nonfinite: int
     both_nan: int
+    excused: int  # values that are wholly wrong, and pass only because of our default atol
     max_abs: float  # each maximum is -1 if there are no values for it
     max_rel: float
     max_expected: float
+    tf32_atol: float  # the least atol that would pass with TF32's rtol
     worst: list[_Mismatch]
 
 
@@ -53,8 +56,8 @@ def compare(
 
     Each side is a dense array on any device or the host, a Series or DataFrame (by position), or a list.
     Shapes must match. By default `rtol` suits the less precise type (0 for integers), and `atol` is
-    `rtol` times the lower quartile of `|expected|` (for complex data, at least 1/64 of its peak), plus the
-    rounding of a text file that `load` read.
+    `rtol` times the lower quartile of `|expected|` (for complex data, at least 1/64 of its peak; for 16-bit
+    precision and values of both signs, four times as much), plus the rounding of a text file that `load` read.
     """
     for name, tolerance in ("rtol", rtol), ("atol", atol):
         if tolerance is not None and not (
@@ -67,16 +70,15 @@ def compare(
             f"the shapes differ: actual is {left.shape} and expected is {right.shape}; reshape one"
         )
 
-    basis = []
+    basis, scale, own_atol = [], None, 0.0
     if rtol is None:
         rtol, type_name = max(default_rtol(actual, left), default_rtol(expected, right))
         basis.append(f"rtol suits {type_name}" if rtol else "integers must be equal")
     if atol is None:
-        atol = 0.0
         if rtol and (scale := scale_of(right)):
-            size, meaning = scale
-            atol = rtol * size
-            basis.append(f"atol is rtol × {size:.3g}, {meaning}")
+            own_atol, meaning = scale.atol(rtol)
+            basis.append(f"atol is {meaning}")
+        atol = own_atol
         frames = [x for x in (actual, expected) if isinstance(x, (pd.Series, pd.DataFrame))]
         if rounding := sum(frame.attrs.get("precision", 0) for frame in frames):
             atol += rounding
@@ -85,13 +87,22 @@ def compare(
 
     def compare_chunk(chunk: Chunk) -> _Findings:
         a, e = (side[chunk].to_host(frame_dtype(side.dtype), "C") for side in (left, right))
-        return _compare_chunk(a, e, chunk, rtol, atol, equal_nan)
+        return _compare_chunk(a, e, chunk, rtol, (atol, own_atol), equal_nan)
 
-    found = reduce(_merged, map_chunks(compare_chunk, left.shape), _Findings(0, 0, 0, -1, -1, -1, []))
+    found = reduce(_merged, map_chunks(compare_chunk, left.shape), _Findings(0, 0, 0, 0, -1, -1, -1, -1, []))
     max_abs, max_rel = (None if figure < 0 else figure for figure in (found.max_abs, found.max_rel))
-    worst, notes = _worst_frame(found.worst, left, right), ("; ".join(basis), _hint(found, rtol))
+    worst, notes = _worst_frame(found.worst, left, right), ("; ".join(basis), _hint(found, rtol, scale, left))
     return Comparison(
-        left.shape, found.mismatches, found.nonfinite, max_abs, max_rel, rtol, atol, worst, *notes
+        left.shape,
+        found.mismatches,
+        found.nonfinite,
+        max_abs,
+        max_rel,
+        rtol,
+        atol,
+        worst,
+        *notes,
+        found.excused,
     )
 
 
@@ -110,14 +121,21 @@ def _read(name: str, x: Any, other: object) -> Dense:
 
 
 def _merged(a: _Findings, b: _Findings) -> _Findings:
-    counts, maxima = map(add, a[:3], b[:3]), map(max, a[3:6], b[3:6])
+    counts, maxima = map(add, a[:4], b[:4]), map(max, a[4:8], b[4:8])
     worst = sorted(a.worst + b.worst, key=lambda each: -_nan_as_inf(each.abs_diff))[:_WORST_COUNT]
     return _Findings._make([*counts, *maxima, worst])
 
 
 def _compare_chunk(
-    actual: np.ndarray, expected: np.ndarray, chunk: Chunk, rtol: float, atol: float, equal_nan: bool
+    actual: np.ndarray,
+    expected: np.ndarray,
+    chunk: Chunk,
+    rtol: float,
+    atols: tuple[float, float],
+    equal_nan: bool,
 ) -> _Findings:
+    """`atols` is the whole atol, and the part of it that is our own choice."""
+    atol, own_atol = atols
     shape, actual, expected = actual.shape, actual.reshape(-1), expected.reshape(-1)
     (a, a_rest), (e, e_rest) = _exact_parts(actual), _exact_parts(expected)
     diff, size = np.abs((a - e) + (a_rest - e_rest)), np.abs(e + e_rest)
@@ -125,7 +143,10 @@ def _compare_chunk(
     finite = np.isfinite(actual) & np.isfinite(expected)
     both_nan = np.isnan(actual) & np.isnan(expected)
     nonfinite = ~finite & (actual != expected) & ~(both_nan & equal_nan)
-    wrong = np.flatnonzero(nonfinite | (finite & (diff > atol + rtol * size)))
+    excess = diff - rtol * size
+    too_far = diff > atol + rtol * size
+    wrong = np.flatnonzero(nonfinite | (finite & too_far))
+    excused = finite & ~too_far & (excess > atol - own_atol) & (diff >= _WHOLLY_WRONG * size)
     worst = []
     for at in wrong[np.argsort(-_nan_as_inf(diff[wrong]), kind="stable")[:_WORST_COUNT]]:
         index = tuple(int(i + span.start) for i, span in zip(np.unravel_index(at, shape), chunk, strict=True))
@@ -134,9 +155,11 @@ def _compare_chunk(
         len(wrong),
         int(np.count_nonzero(nonfinite)),
         int(np.count_nonzero(nonfinite & both_nan)),
+        int(np.count_nonzero(excused)),
         float(diff.max(initial=-1, where=finite)),
         float(relative.max(initial=-1, where=finite & (size > 0))),
         float(size.max(initial=-1, where=finite)),
+        float((diff - TF32_RTOL * size).max(initial=-1, where=finite)),
         worst,
     )
 
@@ -166,12 +189,21 @@ def _worst_frame(worst: list[_Mismatch], left: Dense, right: Dense) -> pd.DataFr
     return pd.DataFrame(columns, pd.MultiIndex.from_tuples(indices, names=names))
 
 
-def _hint(found: _Findings, rtol: float) -> str:
+def _hint(found: _Findings, rtol: float, scale: Scale | None, actual: Dense) -> str:
     if found.both_nan:
         return f"Both sides are NaN in {counted(found.both_nan, 'place')}; `equal_nan=True` accepts that."
-    if found.mismatches > found.nonfinite and found.max_abs <= rtol * found.max_expected:
+    if found.nonfinite or not found.mismatches:  # no tolerance would help, or none is needed
+        return ""
+    # TF32 rounds every value of a product, by far more than float32 does.
+    widespread = found.mismatches >= max(prod(actual.shape) / 10, _WORST_COUNT)
+    if scale and actual.dtype == np.float32 and widespread and found.tf32_atol <= scale.atol(TF32_RTOL)[0]:
+        return (
+            "These differences look like TF32, in which JAX and some settings of PyTorch and CuPy multiply "
+            f"float32. If that is intended, pass `rtol={TF32_RTOL:g}`."
+        )
+    if found.max_abs <= (atol := rtol * found.max_expected):
         return (
             f"Every difference is within rtol of the largest value, {found.max_expected:.3g}. "
-            f"If that is the scale that matters, pass `atol={rtol * found.max_expected:.2g}`."
+            f"If that is the scale that matters, pass `atol={1.05 * atol:.2g}`."  # so that it is not rounded down
         )
     return ""

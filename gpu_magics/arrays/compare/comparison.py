@@ -32,6 +32,7 @@ class Comparison(Displayable):
     worst: pd.DataFrame  # actual, expected, abs_diff, rel_diff
     basis: str = ""  # where the default tolerances came from
     hint: str = ""
+    excused: int = 0  # values that are wrong by half or more, and pass only because of the default atol
 
     def __bool__(self) -> bool:
         return not self.mismatches
@@ -42,7 +43,13 @@ class Comparison(Displayable):
         if self.max_abs:
             relative = "" if self.max_rel is None else f", relative {self.max_rel:.3g}"
             largest = f"Largest difference {self.max_abs:.3g}{relative}."
-        if self:
+        if not size:
+            yield Headline("Nothing to compare: both arrays are empty.")
+        elif self and self.excused:
+            small = f"{units.counted(self.excused, 'small value')} {'is' if self.excused == 1 else 'are'}"
+            answer = f"Close only by the default atol of {self.atol:,.4g}: {small} wrong by half or more."
+            yield Headline(answer, f"{largest} If they matter, pass a smaller `atol`.", "warning")
+        elif self:
             verdict = "Close" if self.max_abs else "Equal"
             yield Headline(f"{verdict}: all {size:,} values." if size > 1 else f"{verdict}.", largest, "good")
         else:

@@ -3,6 +3,7 @@
 import re
 from functools import reduce
 from math import ldexp
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from gpu_magics.arrays.reading.dense import Dense
 
 # Wide types allow for the rounding of long sums. Narrow types are summed in float32 and rounded once.
 _RTOL = {"float64": 1e-12, "float32": 3e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
+TF32_RTOL = _RTOL["float16"]  # they have the same number of bits after the point
+_CANCELLATION = 4
 _PARTS = {"complex128": "float64", "complex64": "float32", "complex32": "float16", "bcomplex32": "bfloat16"}
 _EXPONENTS = range(-1074, 1025)
 _PEAK_DIVISOR = 64  # leaves a margin of 3x for float32 FFTs of up to 4 million points
@@ -28,8 +31,25 @@ def default_rtol(x: object, array: Dense) -> tuple[float, str]:
     return _RTOL.get(_PARTS.get(name, name), widest), name
 
 
-def scale_of(array: Dense) -> tuple[float, str] | None:
-    """Return the lower quartile of the finite, nonzero magnitudes, rounded up to a power of two, and a label.
+class Scale(NamedTuple):
+    size: float
+    meaning: str
+    has_both_signs: bool
+
+    def atol(self, rtol: float) -> tuple[float, str]:
+        """Return the default atol, and where it comes from."""
+        # A product of inputs with 8 to 11 bits has errors of one size in all its values, also in those where
+        # terms cancel. The largest of a billion such errors is about three times rtol times the quartile.
+        if self.has_both_signs and TF32_RTOL / 2 <= rtol <= 2 * _RTOL["bfloat16"]:
+            return (
+                rtol * _CANCELLATION * self.size,
+                f"rtol × {_CANCELLATION} × {self.size:.3g}, {self.meaning}",
+            )
+        return rtol * self.size, f"rtol × {self.size:.3g}, {self.meaning}"
+
+
+def scale_of(array: Dense) -> Scale | None:
+    """Return the lower quartile of the finite, nonzero magnitudes, rounded up to a power of two.
 
     A mean or a maximum would let a few huge values, such as a mask of -1e9, hide all other errors. Complex
     data gets at least a fraction of its peak, because an FFT spreads the peak's rounding error over all bins.
@@ -39,12 +59,14 @@ def scale_of(array: Dense) -> tuple[float, str] | None:
         values = array[chunk].to_host()
         sizes = np.abs(values if values.dtype.kind in "fc" else values.astype(np.float64))
         found = np.frexp(sizes[(sizes > 0) & (sizes < np.inf)])[1].clip(_EXPONENTS[0], _EXPONENTS[-2])
-        return np.bincount(found - _EXPONENTS[0], minlength=len(_EXPONENTS))
+        signs = [(values.real < 0).any(), (values.real > 0).any()]
+        return np.r_[np.bincount(found - _EXPONENTS[0], minlength=len(_EXPONENTS)), signs]
 
-    below = reduce(np.add, map_chunks(exponents, array.shape), np.zeros(len(_EXPONENTS), np.int64)).cumsum()
+    counts = reduce(np.add, map_chunks(exponents, array.shape), np.zeros(len(_EXPONENTS) + 2, np.int64))
+    below, both_signs = counts[:-2].cumsum(), bool(counts[-2:].all())
     if not below[-1]:
         return None
     quartile, peak = (ldexp(1, _EXPONENTS[at]) for at in np.searchsorted(below, [below[-1] / 4, below[-1]]))
     if array.dtype.kind == "c" and peak / _PEAK_DIVISOR > quartile:
-        return peak / _PEAK_DIVISOR, f"about 1/{_PEAK_DIVISOR} of the peak"
-    return quartile, "about the lower quartile of |expected|"
+        return Scale(peak / _PEAK_DIVISOR, f"about 1/{_PEAK_DIVISOR} of the peak", False)
+    return Scale(quartile, "about the lower quartile of |expected|", both_signs)

@@ -9,7 +9,9 @@ import numpy as np
 import pandas as pd
 
 from gpu_magics.arrays.reading.columns import flat_columns
+from gpu_magics.display.units import counted
 from gpu_magics.errors import BadType
+from gpu_magics.host.host_memory import require_room
 
 _VALUE = pd.Index(["value"])  # pandas is slow to make an index of strings
 
@@ -74,7 +76,15 @@ def side_by_side(records: Iterable[tuple[Hashable, np.ndarray]]) -> pd.DataFrame
         names += [f"{name}.{field}" for field in fields] if values.dtype.names else [name]
         columns += fields.values()
     length = max(map(len, columns), default=0)
-    frame = pd.DataFrame({position: _padded(column, length) for position, column in enumerate(columns)})
+    padded = [column for column in columns if len(column) < length]
+    # A padded value also has a byte that marks it as missing, or else becomes a pointer.
+    what = f"padding {counted(len(padded), 'short record')} to {length:,} values"
+    require_room(
+        length * sum(column.itemsize + (1 if column.dtype.kind in "biuf" else 8) for column in padded), what
+    )
+    frame = pd.DataFrame(
+        {position: _padded(column, length) for position, column in enumerate(columns)}, copy=False
+    )
     numbered = names == list(range(len(names)))
     frame.columns = pd.RangeIndex(len(names)) if numbered else pd.Index(names, tupleize_cols=False)
     return frame
@@ -83,8 +93,9 @@ def side_by_side(records: Iterable[tuple[Hashable, np.ndarray]]) -> pd.DataFrame
 def _padded(column: np.ndarray, length: int) -> Any:
     """Pad with <NA>. NaN would look like a computed value, and would turn integers into floats."""
     if len(column) == length:
-        return column
-    missing = np.arange(length) >= len(column)
+        return column.copy()
+    missing = np.ones(length, bool)
+    missing[: len(column)] = False
     filled = np.zeros(length, column.dtype)
     filled[: len(column)] = column
     if column.dtype.kind == "b":

@@ -18,6 +18,7 @@ from gpu_magics.arrays.reading.copy_plan import Copy, plan_copies
 from gpu_magics.cuda.driver import contexts, copies, pointers
 from gpu_magics.cuda.error import CudaError
 from gpu_magics.errors import Unavailable
+from gpu_magics.host.forks import fork_safe
 from gpu_magics.host.host_memory import require_room
 from gpu_magics.libraries.base import Allocation, DeviceBuffer
 from gpu_magics.libraries.layout import memory_order
@@ -30,7 +31,7 @@ STAGING_BYTES = 4 * 2**20
 THREADS = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 12)
 _THREADED_BYTES = 16 * 2**20  # for a smaller copy, threads cost more than they save
 _PAGE_BYTES = 2**16  # the largest on any platform of CUDA
-_staging_lock = threading.Lock()
+_staging_lock = fork_safe(threading.Lock())
 
 
 def wait_or_refuse() -> None:

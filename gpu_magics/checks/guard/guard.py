@@ -54,8 +54,13 @@ class GuardWatch:
     def __init__(self) -> None:
         self.allocator = allocator()
         self._freed_before = self.allocator.freed_unchecked
+        self._had_guards, self._guarded_before = bool(self.allocator.live), self.allocator.guarded
         self._latest: list[str] = []  # the arrays that had no guard after the last line
         self._used: dict[str, None] = {}  # those that a line used while they had none
+
+    @property
+    def saw_any(self) -> bool:
+        return self._had_guards or self.allocator.guarded > self._guarded_before
 
     def note_unguarded(
         self, arrays: Sequence[Found], holders: Mapping[str, set[str]], used: Collection[str]

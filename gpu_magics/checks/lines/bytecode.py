@@ -1,6 +1,7 @@
 """What a line-by-line check needs to know about the code. It reads bytecode, so it needs no source."""
 
 import dis
+import re
 from collections import defaultdict
 from functools import lru_cache
 from types import CodeType
@@ -8,6 +9,9 @@ from typing import NamedTuple
 
 _GLOBAL_USES = ("LOAD_NAME", "LOAD_GLOBAL", "STORE_NAME", "STORE_GLOBAL")
 _WITH_ENTRIES = ("BEFORE_WITH", "BEFORE_ASYNC_WITH", "LOAD_SPECIAL")
+_RUN_TEXT = {"get_ipython", "exec", "eval"}  # they take code as a string, as `%time b = w / w` does
+_WORD = re.compile(r"[^\W\d]\w*")
+_NONFINITE = re.compile(r"nan|inf(inity)?", re.IGNORECASE)
 
 
 class Outline(NamedTuple):
@@ -15,6 +19,7 @@ class Outline(NamedTuple):
 
     global_names: frozenset[str]
     names: dict[int, set[str]]  # by line: the variables and attributes that it mentions
+    spell_nonfinite: frozenset[int]  # lines that write "nan" or "inf" themselves
     statement_ends: frozenset[int]  # lines that store or discard a value
     handler_starts: frozenset[int]  # offsets reached only by an exception
     with_exits: frozenset[int]  # offsets at which an exception would skip `__exit__`
@@ -25,11 +30,14 @@ class Outline(NamedTuple):
 def outline(code: CodeType) -> Outline:
     steps = [(step, (step.positions and step.positions.lineno) or 0) for step in dis.get_instructions(code)]
     names: defaultdict[int, set[str]] = defaultdict(set)
+    texts: defaultdict[int, set[str]] = defaultdict(set)
     entries: dict[int, int] = {}
     with_exits, cleanup_lines = set(), set()
     in_handler = False
     for step, line in steps:
-        if step.opname.startswith("LOAD_") and isinstance(step.argval, str) and step.opname != "LOAD_CONST":
+        if step.opname == "LOAD_CONST":
+            texts[line].update(_WORD.findall(step.argval) if isinstance(step.argval, str) else ())
+        elif step.opname.startswith("LOAD_") and isinstance(step.argval, str):
             names[line].add(step.argval)
         if line in entries:
             with_exits.add(step.offset)
@@ -38,9 +46,17 @@ def outline(code: CodeType) -> Outline:
         in_handler = step.opname == "PUSH_EXC_INFO" or (in_handler and step.opname != "RERAISE")
         if in_handler:
             cleanup_lines.add(line)
+    global_names = {step.argval for step, _ in steps if step.opname in _GLOBAL_USES}
+    for line, words in texts.items():
+        if names[line] & _RUN_TEXT:
+            names[line] |= words
+            global_names |= words
     return Outline(
-        frozenset(step.argval for step, _ in steps if step.opname in _GLOBAL_USES),
+        frozenset(global_names),
         dict(names),
+        frozenset(
+            line for line in {*names, *texts} if any(map(_NONFINITE.fullmatch, names[line] | texts[line]))
+        ),
         frozenset(line for step, line in steps if step.opname.startswith(("STORE_", "POP_TOP"))),
         frozenset(step.offset for step, _ in steps if step.opname == "PUSH_EXC_INFO"),
         frozenset(with_exits),

@@ -11,7 +11,7 @@ from gpu_magics.checks.status import after_cells
 from gpu_magics.checks.status.failures import mentions_cuda
 from gpu_magics.cuda.error import CudaError
 from gpu_magics.host import notebook
-from gpu_magics.scopes.follow import follow_scopes
+from gpu_magics.scopes.follow import Follower, follow_scopes
 from gpu_magics.scopes.scope import Scope
 
 
@@ -19,9 +19,10 @@ class checked:
     """`with checked():` waits for the GPU after each line, and raises a `CudaError` at the line at fault.
 
     It finds kernel faults, and failed CUDA calls that a library did not raise. `nan` and `inf` also stop at
-    the line after which a device array that the code names newly holds NaN or infinity. `guard` puts guard
-    bytes around new CuPy arrays, and stops at a write into them. With `raises=False` the block continues, and
-    the faults are in the `CheckReport` that `as` gives, which also says what could not be checked.
+    the line after which a device array that the code names newly holds NaN or infinity, or which copies such
+    a value to the host. `guard` puts guard bytes around new CuPy arrays, and stops at a write into them.
+    With `raises=False` the block continues, and the faults are in the `CheckReport` that `as` gives, which
+    also says what could not be checked.
     """
 
     def __init__(
@@ -37,11 +38,12 @@ class checked:
         self._outlines: dict[int, tuple[CodeType, Outline]] = {}  # by id, because hashing code is slow
         self._outer_exception = self._last_exception = sys.exception()
         self._has_raised = False
+        self._follower: Follower | None = None
         with ExitStack() as stack:
             if checker.start(stack, frame):
-                first = stack.enter_context(follow_scopes("line", self._on_move))
-                if frame and first:
-                    checker.begin_line(first, outline(frame.f_code))
+                self._follower = follower = stack.enter_context(follow_scopes("line", self._on_move))
+                if frame and follower.first:
+                    checker.begin_line(follower.first, outline(frame.f_code))
             self._stack = stack.pop_all()
         return self._report
 
@@ -49,6 +51,8 @@ class checked:
         checker = self._checker
         try:
             with self._stack:
+                if self._follower and not self._has_raised and (reason := self._follower.why_stopped()):
+                    checker.lost_the_line(reason)
                 if raised is not None:
                     checker.line_raised()
                 if raised is None or _is_from_cuda(raised):

@@ -10,15 +10,16 @@ from types import FrameType
 from gpu_magics.checks.check_report import CheckReport
 from gpu_magics.checks.guard import guard
 from gpu_magics.checks.lines.bytecode import Outline
-from gpu_magics.checks.lines.failed_calls import CallWatch
+from gpu_magics.checks.lines.call_watch import CallWatch
 from gpu_magics.checks.lines.named_arrays import NamedArrays
 from gpu_magics.checks.status.check import device_report, named_devices
-from gpu_magics.checks.status.failures import failure, library_of, take_last_status, why_nothing_to_check
+from gpu_magics.checks.status.failures import failure, take_last_status, why_nothing_to_check
 from gpu_magics.cuda.cupti.callbacks import capture_callbacks
 from gpu_magics.cuda.cupti.trace import Trace, own_work
 from gpu_magics.cuda.driver.contexts import Context, contexts_in_use
 from gpu_magics.cuda.driver.waits import block_until_idle
 from gpu_magics.cuda.error import CudaError, error_for
+from gpu_magics.cuda.failed_calls import library_of
 from gpu_magics.display.blocks import Tone
 from gpu_magics.display.units import counted, listing
 from gpu_magics.errors import Unavailable
@@ -31,6 +32,10 @@ _MAX_ERRORS = 20
 # intervals, so that a tight loop stays fast.
 _SHORT_WAITS_UNTIL_FAST = 10
 _SHORT_SECONDS, _INTERVAL_SECONDS = 0.002, 0.02
+_NO_TRACE = (
+    "Failed calls inside a library with a static runtime were not seen, and the waits can hide a race between "
+    "streams."
+)
 
 
 class LineChecker:
@@ -41,6 +46,7 @@ class LineChecker:
         self._raises, self._stopped = raises, False
         self._no_gpu = why_nothing_to_check()
         self._notes: list[str] = []
+        self._unseen: list[str] = []  # what the report's first line must admit
         self._line: Scope | None = None
         self._code: Outline | None = None
         self._contexts: list[Context] = []
@@ -80,9 +86,7 @@ class LineChecker:
                 trace = Trace(callbacks=capture_callbacks(self._captures), all_calls=True)
                 self._calls = CallWatch(stack.enter_context(trace))
             except Unavailable as reason:
-                self._notes.append(
-                    f"Failed calls inside a library with a static runtime were not seen. {reason}"
-                )
+                self._unseen.append(f"{_NO_TRACE} {reason}")
         self.end_line(frame, None)
         return True
 
@@ -95,10 +99,18 @@ class LineChecker:
         if self._calls:
             self._calls.line_raised()
 
+    def lost_the_line(self, reason: str) -> None:
+        self._line = self._code = None
+        self._unseen.append(f"{reason} The rest was checked only for faults at the end, which have no line.")
+
     def end_line(self, frame: FrameType | None, next_line: Scope | None) -> None:
         """Add the faults of the line that has just run to `errors`."""
         if self._stopped:
             return
+        if self._calls and (reason := self._calls.trace.why_ended):
+            self._unseen.append(f"{_NO_TRACE} {reason}")
+            self._calls, self._full_check_due = None, 0.0
+            self._captures.clear()
         try:
             began, fast = perf_counter(), self._fast
             if (
@@ -142,7 +154,7 @@ class LineChecker:
             self._lines_in_captures.update([line.name] if line else [])
             return False
         is_short = perf_counter() - began < _SHORT_SECONDS
-        if line:
+        if line or self._unseen:
             self._check_calls()
         if line and is_short and self._contexts and not (self._guards or self._values):
             self._short_waits[line] += 1
@@ -160,9 +172,8 @@ class LineChecker:
             return
         origin = "Nothing raised this failure. It is recoverable: the context still works."
         for line, call in self._calls.take_failures():
-            self._add(
-                failure(call.result, library_of(call.name), _place(line), call=call.name, origin=origin)
-            )
+            place = _place(line if self._line else None)
+            self._add(failure(call.result, library_of(call.name), place, call=call.name, origin=origin))
             take_last_status()  # or the next library to ask would report it as its own
 
     def _check_arrays(self, frame: FrameType | None) -> None:
@@ -171,46 +182,64 @@ class LineChecker:
         locate, number = partial(_place, self._line), self._line.name[1] if self._line else 0
         arrays, bad_values = self._arrays.find(frame), None
         if self._values and self._code:
-            bad_values = self._values.after_line(arrays, self._code, number, locate)
+            bad_values = self._values.after_line(arrays, self._arrays.on_host, self._code, number, locate)
         arrays += self._arrays.add_globals(frame)
         if self._values:
-            self._values.baseline(arrays)
+            self._values.baseline(arrays, self._arrays.on_host)
         if self._guards:
             self._add(guard.find_overrun(lambda: arrays, locate))
             used = self._code.names.get(number, ()) if self._code else ()
             self._guards.note_unguarded(arrays, self._arrays.holders, used)
         self._add(bad_values)
+        self._arrays.on_host = {}  # or we would keep them alive during the next line
 
     def report(self, raised: BaseException | None) -> CheckReport:
-        return CheckReport(*self._headline(raised), self.errors, [*self._notes, *self._limits()])
+        unseen, notes = list(self._all_unseen()), [*self._notes, *self._limits()]
+        if self.errors:  # the first line then belongs to them
+            return CheckReport("A fault was found.", "", "bad", self.errors, [*unseen, *notes])
+        return CheckReport(*self._headline(raised, unseen), self.errors, notes)
 
-    def _headline(self, raised: BaseException | None) -> tuple[str, str, Tone]:
-        if raised is not None and not self.errors:
-            return f"Stopped by {type(raised).__name__}.", "The lines before it had no fault.", "plain"
-        values = self._values
-        if self._no_gpu and values:
-            scanned = counted(len(values.scanned), "NumPy array")
-            return f"No new {values.sought} in {scanned} on the host.", self._no_gpu, "plain"
+    def _headline(self, raised: BaseException | None, unseen: list[str]) -> tuple[str, str, Tone]:
+        values = self._values.finding if self._values else ""
+        if raised is not None:
+            return (
+                f"Stopped by {type(raised).__name__}.",
+                " ".join(["No fault was found before it.", *unseen]),
+                "plain",
+            )
+        if self._no_gpu and self._values:
+            found = f"N{values[1:]} on the host." if values else "Nothing to check."
+            return found, " ".join([*unseen, self._no_gpu]), "warning" if unseen else "plain"
         if not self._contexts:
             return "Nothing to check.", self._no_gpu or "The code did not use a GPU.", "plain"
         unguarded = self._guards.unguarded() if self._guards else []
-        clean = "No CUDA error, no overrun" if self._guards and not unguarded else "No CUDA error"
-        clean += f", no new {values.sought} in {counted(len(values.scanned), 'array')}." if values else "."
-        if not unguarded:
-            return clean, f"Waited for {named_devices(self._contexts)} after each line.", "good"
-        has, it = ("has", "it") if len(unguarded) == 1 else ("have", "them")
-        summary = f"{listing(unguarded, 4)} {has} no guard, so an overrun of {it} would not show."
-        advice = "Only CuPy arrays made in the cell, or after `%cudacheck --guard on`, have one."
-        return summary, f"{clean} {advice}", "warning"
+        overruns = "no overrun" if self._guards and self._guards.saw_any and not unguarded else ""
+        clean = f"{', '.join(filter(None, ['No CUDA error', overruns, values]))}."
+        if unguarded:
+            has, it = ("has", "it") if len(unguarded) == 1 else ("have", "them")
+            summary = f"{listing(unguarded, 4)} {has} no guard, so an overrun of {it} would not show."
+            advice = "Only CuPy arrays made in the cell, or after `%cudacheck --guard on`, have one."
+            return summary, " ".join([clean, advice, *unseen]), "warning"
+        if unseen:
+            return clean, " ".join(unseen), "warning"
+        return clean, f"Waited for {named_devices(self._contexts)} after each line.", "good"
+
+    def _all_unseen(self) -> Iterator[str]:
+        yield from self._unseen
+        if self._calls and (streams := self._calls.serialized_streams):
+            yield f"Waiting after each line serialized {streams} streams, which can hide a race between them."
+        if self._calls and self._calls.incomplete:
+            yield "The trace lost some calls, so some failed calls may be missing."
+        if not self._arrays.complete:
+            yield "The search for arrays reached its time limit, so some were not checked."
+        yield from self._values.unseen() if self._values else ()
+        if self._guards and not (self._guards.saw_any or self._guards.unguarded()):
+            yield "No CuPy array had a guard, so an overrun would not show."
 
     def _limits(self) -> Iterator[str]:
-        if self._calls and self._calls.incomplete:
-            yield "One line made more calls than a trace holds, so some failed calls may be missing."
         if self._lines_in_captures:
             lines = counted(len(self._lines_in_captures), "line")
             yield f"{lines} ended during a graph capture, with no wait."
-        if not self._arrays.complete:
-            yield "The search for arrays reached its time limit, so some were not checked."
         for watch in self._values, self._guards:
             yield from watch.notes() if watch else ()
 

@@ -1,5 +1,6 @@
 """The arrays that running code names: its functions' locals, and the globals that it mentions."""
 
+from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
@@ -8,6 +9,8 @@ from gpu_magics.host import notebook
 from gpu_magics.variables.in_scope import variables_in_scope
 from gpu_magics.variables.search import Found, find_arrays
 
+_SMALL_DICT = 64
+
 
 class NamedArrays:
     """`outermost` is the frame that opened the check. With `host`, NumPy's arrays count too."""
@@ -15,6 +18,7 @@ class NamedArrays:
     def __init__(self, outermost: FrameType | None, *, host: bool = False) -> None:
         self.complete = True
         self.holders: dict[str, set[str]] = {}  # by an array's name: the variables that lead to it
+        self.on_host: dict[str, object] = {}  # the other arrays, and the numbers, since the last `find`
         self._outermost = outermost
         self._host = host
         self._globals: dict[str, dict[str, Any]] = {}  # by name: the namespace that it is in
@@ -30,7 +34,7 @@ class NamedArrays:
         return self._search(_values(new)) if new else []
 
     def find(self, frame: FrameType | None) -> list[Found]:
-        frames = []
+        frames, self.on_host = [], {}
         for each in notebook.current().user_frames(frame):
             frames.append(each)
             if each is self._outermost:
@@ -41,9 +45,25 @@ class NamedArrays:
         search = find_arrays(variables)
         self.complete &= search.complete
         self.holders |= {found.name: {search.roots[n] for n in found.holders} for found in search.arrays}
-        return [
-            found for found in search.arrays if self._host or found.facts.allocations[0].device is not None
-        ]
+        arrays = []
+        for found in search.arrays:
+            if self._host or found.facts.allocations[0].device is not None:
+                arrays.append(found)
+            else:
+                self.on_host[found.name] = found.array
+        self.on_host.update(_numbers(variables))
+        return arrays
+
+
+def _numbers(variables: dict[str, object]) -> Iterator[tuple[str, object]]:
+    """Yield the floats in variables, at the end of a list, and in a small dict."""
+    for name, value in variables.items():
+        members: dict[str, object] = {name: value}
+        if type(value) is list and value:
+            members = {f"{name}[-1]": value[-1]}
+        elif type(value) is dict and len(value) <= _SMALL_DICT:
+            members = {f"{name}[{key!r}]": each for key, each in value.items() if type(key) in (str, int)}
+        yield from (member for member in members.items() if issubclass(type(member[1]), (float, complex)))
 
 
 def _values(namespaces: dict[str, dict[str, Any]]) -> dict[str, object]:

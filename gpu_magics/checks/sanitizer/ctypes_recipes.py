@@ -1,16 +1,22 @@
 """How to pickle ctypes' libraries, functions and types."""
 
 import ctypes
+import mmap
 import operator
+import os
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from gpu_magics.libraries.base import PickleRecipe
 
 
-def pickle_recipe(value: Any) -> PickleRecipe:
+def pickle_recipe(value: Any, differs: Callable[[str], None]) -> PickleRecipe:
     if issubclass(type(value), type):
         return _type_recipe(value)
     if isinstance(value, ctypes.CDLL):
+        if difference := _difference(value):
+            differs(difference)
         signatures = {name: _signature(each) for name, each in vars(value).items() if _is_function(each)}
         return _reopen, (type(value), value._name, signatures)
     if _is_function(value):
@@ -18,6 +24,20 @@ def pickle_recipe(value: Any) -> PickleRecipe:
         if isinstance(library, ctypes.CDLL):
             return _function, (library, value.__name__, _signature(value))
     return None
+
+
+def _difference(library: ctypes.CDLL) -> str:
+    """Say how the library differs once the child has loaded its file, which is all that it can do."""
+    file = Path(library._name or "").resolve()
+    # Linux marks a mapped file that has been replaced, as a linker does with its output.
+    maps = Path("/proc/self/maps")
+    if maps.exists() and os.fsencode(f"{file} (deleted)") in maps.read_bytes():
+        return f"`{file.name}` was rebuilt after this process loaded it, and the child ran the new code."
+    if file.is_file():
+        with file.open("rb") as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            if content.find(b".nv_fat") >= 0:  # the section that holds kernels
+                return f"`{file.name}` was loaded again, without any state that earlier calls gave it."
+    return ""
 
 
 def _is_function(value: object) -> bool:

@@ -11,8 +11,10 @@ from pathlib import Path
 from gpu_magics.checks.check_report import CheckReport
 from gpu_magics.checks.sanitizer import job, log
 from gpu_magics.checks.sanitizer.tool import MAX_REPORTS
-from gpu_magics.checks.status.failures import OUT_OF_MEMORY, is_failed_work, library_of, mentions_cuda
+from gpu_magics.checks.status.failures import mentions_cuda
+from gpu_magics.cuda.driver.calls import OUT_OF_MEMORY
 from gpu_magics.cuda.error import CudaError, error_for
+from gpu_magics.cuda.failed_calls import is_failed_work, library_of
 from gpu_magics.cuda.kernel_names import shortened
 from gpu_magics.errors import BadValue
 from gpu_magics.host import notebook
@@ -31,7 +33,12 @@ _LIMITS = {
 
 
 def read_results(
-    folder: Path, tool: str, status: int | None, timeout: float, keeps_pools: bool = False
+    folder: Path,
+    tool: str,
+    status: int | None,
+    timeout: float,
+    keeps_pools: bool = False,
+    differences: Sequence[str] = (),
 ) -> CheckReport:
     """Build the report. `status` is the child's exit status, or None if it ran out of time."""
     outcome = job.Outcome.read(folder)
@@ -47,10 +54,13 @@ def read_results(
     if outcome.stage != "done" and not (errors and mentions_cuda(outcome.raised)):
         errors.append(_early_end(outcome, status, timeout, notes))
         notes = []
+    if differences and errors:
+        errors[0].description += f". The child process differs from this one: {' '.join(differences)[:-1]}"
+    but = ", but the child process differs from this one" if differences else ""
     return CheckReport(
-        f"{tool} may not have checked everything." if remarks else f"{tool} found nothing.",
-        _POOLS_KEPT if keeps_pools else _LIMITS[tool],
-        "warning" if remarks or keeps_pools else "good",
+        f"{tool} may not have checked everything{but}." if remarks else f"{tool} found nothing{but}.",
+        " ".join([*differences, _POOLS_KEPT if keeps_pools else _LIMITS[tool]]),
+        "warning" if remarks or keeps_pools or differences else "good",
         errors,
         [*notes, "It ran in a child process, on copies: nothing in this one has changed."],
         job.read_start(folder / job.LOG),

@@ -22,6 +22,7 @@ class Job(NamedTuple):
     device: int | None
     compilers: list[str]  # modules to import and prepare first
     keeps_pools: bool
+    differences: list[str]  # what the child lacks of this process's state, a sentence each
 
 
 @dataclass

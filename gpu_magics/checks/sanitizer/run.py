@@ -78,7 +78,7 @@ def sanitize(
         status = _run_child(folder, tool, timeout, job)
         sys.stdout.write(files.read_start(folder / files.STDOUT))
         sys.stderr.write(files.read_start(folder / files.STDERR))
-        report = findings.read_results(folder, tool, status, timeout, job.keeps_pools)
+        report = findings.read_results(folder, tool, status, timeout, job.keeps_pools, job.differences)
     if raises and report.error:
         raise report._as_one_error()
     return report
@@ -105,6 +105,7 @@ def _write_job(
         conventions.kernel_compilers(source + setup),
         # Without a pool each allocation calls the driver, which would break a capture.
         keeps_pools=bool(serializer.names & conventions.STARTS_CAPTURE),
+        differences=list(dict.fromkeys(serializer.differences)),
     )
     (folder / files.JOB).write_bytes(pickle.dumps(job))
     return job

@@ -31,6 +31,7 @@ class Serializer(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(file)
         self.sources: dict[str, str] = {}  # of the cells that the functions came from, by file name
         self.names: set[str] = set()  # every variable and attribute that the code mentions
+        self.differences: list[str] = []  # between this process and the child, a sentence each
         self._namespace = namespace
         self._variables = ChainMap(local, namespace)
         self._wanted: deque[str] = deque()
@@ -78,7 +79,7 @@ class Serializer(cloudpickle.Pickler):  # type: ignore[misc]
             self._wanted.extend(needed_names.globals_read(value.__code__))
             self._note_code(value.__code__)
             return self._dynamic_function_reduce(self._without_globals(value))
-        recipes = filter(None, (recipe_for(value) for recipe_for in self._recipes))
+        recipes = filter(None, (recipe_for(value, self.differences.append) for recipe_for in self._recipes))
         return next(recipes, None) or super().reducer_override(value)
 
     def _note_code(self, code: CodeType) -> None:

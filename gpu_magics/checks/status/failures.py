@@ -1,4 +1,4 @@
-"""Which failed calls matter, which are pending, and the error for one."""
+"""Failures that are pending, and the error for a failed call."""
 
 import re
 from collections.abc import Callable
@@ -7,33 +7,18 @@ from gpu_magics.cuda import presence, runtime
 from gpu_magics.cuda.driver import calls, waits
 from gpu_magics.cuda.driver.contexts import contexts_in_use
 from gpu_magics.cuda.error import CudaError, error_for
+from gpu_magics.cuda.failed_calls import HARMLESS
 from gpu_magics.cuda.statuses import explain
 from gpu_magics.errors import Unavailable
 from gpu_magics.host.notebook import Place
 
 Locate = Callable[[], Place | None]  # finding a line's cell is slow, so it is called only for an error
 
-OUT_OF_MEMORY = 2
-# Statuses that correct code expects: profiler states, not ready, already enabled, pinned or not pinned.
-HARMLESS = frozenset({4, 5, 6, 7, 8, 600, 704, 705, 708, 712, 713})
-# Libraries let calls fail to learn what a machine can do, so only calls that do work count.
-_WORK = re.compile(
-    r"cu(da)?(Launch|GraphLaunch|Memcpy|Memset|Malloc|MemAlloc|HostAlloc|Free|MemFree|SetDevice$|FuncSetAttribute"
-    r"|EventRecord|EventElapsedTime|StreamWaitEvent|\w+Synchronize|HostRegister|(Stream|Event)(Create|Destroy))"
-)
 _CUDA_WORDS = re.compile(r"cu(da|blas|dnn|fft|solver|sparse|rand)|nccl|thrust", re.IGNORECASE)
 
 
 def mentions_cuda(message: str) -> bool:
     return bool(_CUDA_WORDS.search(message))
-
-
-def is_failed_work(call: str, status: int) -> bool:
-    return bool(status and status not in HARMLESS and _WORK.match(call))
-
-
-def library_of(call: str) -> str:
-    return "runtime" if call.startswith("cuda") else "driver"
 
 
 def failure(

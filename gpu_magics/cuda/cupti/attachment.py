@@ -12,10 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from gpu_magics.cuda.cupti import binding, finalize_state, other_profilers, records
+from gpu_magics.cuda.cupti import binding, finalize_state, other_profilers, own_memory, records
 from gpu_magics.cuda.cupti.callbacks import ApiCall
-from gpu_magics.cuda.cupti.records import Decoder, Rows
+from gpu_magics.cuda.cupti.records import Decoder, Records
 from gpu_magics.errors import Unavailable
+from gpu_magics.host.callbacks import cannot_raise
+from gpu_magics.host.forks import in_each_child
 
 # The calls that give the GPU work or wait for it. Recording only these keeps a launch cheap.
 _WORK_OR_WAIT = re.compile(r"cu(da)?(Launch|GraphLaunch|Memcpy|Memset|\w+Synchronize)")
@@ -28,14 +30,12 @@ _TAKEN = "Another profiler is attached, and only one can trace a process at a ti
 
 
 class Attachment:
-    """Gives each buffer's work and calls, and the count of lost records, to `deliver`.
+    """Gives the records of each buffer to `deliver`.
 
     `on_call` gets the key and the data of each call that `choose` has asked for.
     """
 
-    def __init__(
-        self, deliver: Callable[[Rows, Rows, int], None], on_call: Callable[[int, ApiCall], None]
-    ) -> None:
+    def __init__(self, deliver: Callable[[Records], None], on_call: Callable[[int, ApiCall], None]) -> None:
         self.decoder = Decoder(record_size, read_name)
         self.on_call = on_call
         self._subscriber = c_void_p()
@@ -45,7 +45,7 @@ class Attachment:
         self._kinds: Set[int] = set()
         self._callbacks: Set[int] = set()
         self._all_calls = True
-        self._saw_unfinished_work = False
+        self._saw_unfinished_work = self.slows_launches = False
 
     def attach(self) -> None:
         global _current
@@ -58,7 +58,7 @@ class Attachment:
                 binding.attempt("cuptiUnsubscribe", self._subscriber)
             if other_profilers.kernels_are_traced():
                 raise Unavailable(_TAKEN)
-            binding.attempt("cuptiFinalize")
+            _finalize()
             status = self._subscribe()
         if status:
             raise (
@@ -69,13 +69,22 @@ class Attachment:
         binding.call("cuptiActivityRegisterCallbacks", _on_buffer_wanted, _on_buffer_filled)
 
     def _subscribe(self) -> int:
-        return binding.attempt("cuptiSubscribe", byref(self._subscriber), _on_callback, None)
+        with own_memory.measured():
+            return binding.attempt("cuptiSubscribe", byref(self._subscriber), _on_callback, None)
 
     def choose(self, kinds: Set[int], callbacks: Set[int], *, all_calls: bool) -> None:
         """Record these kinds, and call back for these functions, from now on."""
-        for kind in sorted(kinds - self._kinds):
-            binding.call("cuptiActivityEnable", kind)
-            self._kinds |= {kind}
+        self.slows_launches |= bool(kinds - {records.ALLOCATION})
+        for kind in (self._kinds - kinds) & {
+            records.KERNEL,
+            records.SERIAL_KERNEL,
+        }:  # they exclude each other
+            binding.attempt("cuptiActivityDisable", kind)
+            self._kinds -= {kind}
+        with own_memory.measured():
+            for kind in sorted(kinds - self._kinds):
+                binding.call("cuptiActivityEnable", kind)
+                self._kinds |= {kind}
         # Enabling single functions without their kind records nothing, so the others are disabled instead.
         if all_calls != self._all_calls:
             self._all_calls = all_calls
@@ -107,10 +116,13 @@ class Attachment:
         finally:
             _promise_zeroed_buffers(False)
             binding.attempt("cuptiUnsubscribe", self._subscriber)
-            # Finalizing waits for the GPU, and Ctrl-C cannot end that wait. So it is left for later.
-            finalize_state.postponed = ours and self._saw_unfinished_work
-            if ours and not finalize_state.postponed:
-                binding.attempt("cuptiFinalize")  # if only switched off, CUPTI would slow every later launch
+            # Once CUPTI has traced work or calls, it slows every launch until it is finalized. That waits
+            # for the GPU, and Ctrl-C cannot end the wait. So with work unfinished it is left for later.
+            if self.slows_launches:
+                finalize_state.postponed = ours and self._saw_unfinished_work
+                if ours and not finalize_state.postponed:
+                    _finalize()
+            self._saw_unfinished_work = self.slows_launches = False
             _current = None
 
     def lend(self) -> int:
@@ -121,7 +133,7 @@ class Attachment:
     def take_back(self, address: int, valid: int) -> None:
         if (buffer := _lent.pop(address, None)) is not None:
             self._filled.append(buffer[:valid])
-        # Ctrl-C is raised in the main thread, and would be lost inside a callback.
+        # On the main thread, decoding would slow the user's code and delay Ctrl-C.
         if len(self._filled) >= _UNDECODED_BUFFERS and threading.get_ident() != threading.main_thread().ident:
             self._decode()
 
@@ -130,11 +142,22 @@ class Attachment:
             dropped = c_size_t()
             binding.attempt("cuptiActivityGetNumDroppedRecords", None, 0, byref(dropped))
             if dropped.value:
-                self._deliver(np.empty(0, records.WORK), np.empty(0, records.CALL), dropped.value)
+                self._deliver(Records(dropped=dropped.value))
             while self._filled:
-                work, calls = self.decoder.decode(self._filled.popleft())
-                self._saw_unfinished_work |= not work["end"].all()
-                self._deliver(work, calls, 0)
+                decoded = self.decoder.decode(self._filled.popleft())
+                self._saw_unfinished_work |= not decoded.work["end"].all()
+                self._deliver(decoded)
+
+
+def _finalize() -> None:
+    with own_memory.measured(finalizing=True):
+        binding.attempt("cuptiFinalize")
+
+
+def _forget() -> None:
+    """A forked child must never call CUPTI, whose threads and locks stayed behind."""
+    global _current
+    _current = None
 
 
 @cache
@@ -170,16 +193,19 @@ def read_name(address: int) -> str:
 
 _current: Attachment | None = None
 _lent: dict[int, np.ndarray] = {}  # CUPTI may keep a buffer after we have detached
+in_each_child(_forget)
 
 
 # CUPTI may keep these pointers after we have detached, so they live as long as the process.
 @CFUNCTYPE(None, c_void_p, c_uint32, c_uint32, c_void_p)  # type: ignore[untyped-decorator]
+@cannot_raise
 def _on_callback(user_data: int | None, domain: int, callback: int, data: int) -> None:
     if _current:
         _current.on_call(domain << 16 | callback, ApiCall.from_address(data))
 
 
 @CFUNCTYPE(None, POINTER(c_void_p), POINTER(c_size_t), POINTER(c_size_t))  # type: ignore[untyped-decorator]
+@cannot_raise
 def _on_buffer_wanted(address: Any, size: Any, most_records: Any) -> None:
     address[0], size[0], most_records[0] = None, 0, 0
     if _current:
@@ -187,6 +213,7 @@ def _on_buffer_wanted(address: Any, size: Any, most_records: Any) -> None:
 
 
 @CFUNCTYPE(None, c_void_p, c_uint32, c_void_p, c_size_t, c_size_t)  # type: ignore[untyped-decorator]
+@cannot_raise
 def _on_buffer_filled(context: int | None, stream: int, address: int, size: int, valid: int) -> None:
     if _current:
         _current.take_back(address, valid)

@@ -6,11 +6,14 @@ import time
 from collections.abc import Callable
 from functools import cache
 
-from gpu_magics.cuda import presence
+from gpu_magics.cuda import devices, nvml, presence
+from gpu_magics.cuda.driver.contexts import primary_contexts
+from gpu_magics.display.units import size
 from gpu_magics.errors import Unavailable
 
 DRIVER, RUNTIME = 1, 2  # CUPTI's callback domains
 _OLDEST_VERSION = 24  # CUDA 12.6. Older ones crash when attached a second time in a process that has graphs.
+_ROOM_NEEDED = 32 * 2**20
 _CALLBACK_IDS = range(1, 2048)
 _DECORATION = re.compile(r"^_+|(_v\d+|_ptsz|_ptds)+$")  # CUDA 13's <<< >>> calls __cudaLaunchKernel
 
@@ -53,7 +56,18 @@ def call(function: str, *arguments: object) -> None:
 def error_for(status: int, function: str) -> Unavailable:
     name = ctypes.c_char_p(b"an unknown status")
     attempt("cuptiGetResultString", status, ctypes.byref(name))
-    return Unavailable(f"CUPTI cannot trace here: {function} gave {(name.value or b'').decode()} ({status}).")
+    failure = f"{function} gave {(name.value or b'').decode()} ({status})"
+    return Unavailable(why_no_room() or f"CUPTI cannot trace here: {failure}.")
+
+
+def why_no_room() -> str | None:
+    """Return a sentence if a GPU in use is too full for CUPTI's buffers. Its statuses do not say so."""
+    for context in primary_contexts():
+        memory = (gpu := devices.device(context.device).gpu) and nvml.memory(gpu)
+        if isinstance(memory, nvml.Memory) and memory.free < _ROOM_NEEDED:
+            free = f"GPU {context.device} has only {size(memory.free)} of memory free"
+            return f"{free}, and tracing needs about {size(_ROOM_NEEDED)}; try `%gpumem --release`."
+    return None
 
 
 @cache

@@ -4,9 +4,10 @@ import os
 import sys
 
 from gpu_magics.cuda.cupti import binding
+from gpu_magics.cuda.cupti.records import SERIAL_KERNEL
 
 _INJECTED_BY_NVIDIA_TOOLS = ("CUDA_INJECTION64_PATH", "NV_COMPUTE_PROFILER_PERFWORKS_DIR")
-_SERIAL_KERNELS, _NOT_COMPATIBLE = 3, 14
+_NOT_COMPATIBLE = 14
 
 
 def active_profiler() -> str | None:
@@ -21,6 +22,14 @@ def active_profiler() -> str | None:
     return None
 
 
+def starting_points() -> dict[str, tuple[object, str]]:
+    """Return, for each profiler, the module and the function that it calls just before it takes CUPTI."""
+    return {
+        "torch.profiler": (sys.modules.get("torch.autograd.profiler"), "_prepare_profiler"),
+        "jax.profiler": (getattr(sys.modules.get("jax._src.profiler"), "_profiler", None), "ProfilerSession"),
+    }
+
+
 def torch_may_have_profiled() -> bool:
     return "torch.autograd.profiler" in sys.modules
 
@@ -30,7 +39,7 @@ def kernels_are_traced() -> bool:
 
     CUPTI then refuses to record them in its other, serial way.
     """
-    status = binding.attempt("cuptiActivityEnable", _SERIAL_KERNELS)
+    status = binding.attempt("cuptiActivityEnable", SERIAL_KERNEL)
     if not status:
-        binding.attempt("cuptiActivityDisable", _SERIAL_KERNELS)
+        binding.attempt("cuptiActivityDisable", SERIAL_KERNEL)
     return status == _NOT_COMPATIBLE

@@ -1,4 +1,4 @@
-"""CUPTI's activity buffers, decoded in bulk into two compact tables."""
+"""CUPTI's activity buffers, decoded in bulk into compact tables."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -11,19 +11,30 @@ Rows = np.ndarray
 
 # CUPTI's kinds of record.
 COPY, FILL, DRIVER_CALL, RUNTIME_CALL, KERNEL, PEER_COPY = 1, 2, 4, 5, 10, 22
+SERIAL_KERNEL = 3  # in place of KERNEL: kernels then run one at a time. It is wrong for those of a graph
+ALLOCATION = 49  # or a free
 INTERNAL_LAUNCH = 48  # by one of NVIDIA's libraries, without a public function
 
-# What the GPU did. Times are nanoseconds; `name` indexes Records.names; a PEER_COPY's kind becomes COPY.
+# What the GPU did. Times are nanoseconds; `name` indexes Records.names; a PEER_COPY's kind becomes COPY,
+# and a SERIAL_KERNEL's KERNEL.
 WORK = np.dtype(
     [
         *[("start", "i8"), ("end", "i8"), ("bytes", "i8"), ("name", "i4"), ("correlation", "u4")],
         *[("stream", "u4"), ("grid", "i4", 3), ("block", "i2", 3), ("registers", "u2"), ("shared", "i4")],
-        *[("device", "u2"), ("kind", "u1"), ("direction", "u1")],
+        *[("device", "u2"), ("kind", "u1"), ("direction", "u1"), ("in_graph", "?")],
+        ("carveout", "i1"),  # the percentage of an SM's shared memory that the kernel asks for, or -1
+        (
+            "local_total",
+            "i8",
+        ),  # local memory for all threads that the device can hold, with the driver's part
     ]
 )
 # What the host asked for. `function` is a key of `binding.functions()`.
 _IDS = ("function", "thread", "correlation", "result")
 CALL = np.dtype([("start", "i8"), ("end", "i8"), *((name, "u4") for name in _IDS)])
+# Device memory that the driver gave out, or with negative `bytes` took back.
+BLOCK = np.dtype([("start", "i8"), ("address", "u8"), ("bytes", "i8"), ("device", "u2"), ("is_async", "?")])
+_FREE, _DEVICE_MEMORY = 2, 3
 
 # CUPTI's directions of a copy. Those from 3 to 7 are to or from a CUDA array.
 TO_DEVICE, TO_HOST, WITHIN_DEVICE = (1, 3), (2, 4), (5, 6, 7, 8)
@@ -47,36 +58,58 @@ _API = _layout(
     correlation=("u4", 32),
     result=("u4", 36),
 )
+_KERNEL = _layout(
+    **_SPAN,
+    registers=("u2", 6),
+    device=("u4", 40),
+    stream=("u4", 48),
+    grid=("3i4", 52),
+    block=("3i4", 64),
+    static_shared=("i4", 76),
+    dynamic_shared=("i4", 80),
+    correlation=("u4", 92),
+    name_address=("u8", 104),
+    has_carveout=("u1", 137),
+    carveout=("u1", 138),
+    in_graph=("u4", 156),
+    local_total=("u8", 192),
+)
 LAYOUTS = {
-    KERNEL: _layout(
-        **_SPAN,
-        registers=("u2", 6),
-        device=("u4", 40),
-        stream=("u4", 48),
-        grid=("3i4", 52),
-        block=("3i4", 64),
-        static_shared=("i4", 76),
-        dynamic_shared=("i4", 80),
-        correlation=("u4", 92),
-        name_address=("u8", 104),
-    ),
+    KERNEL: _KERNEL,
+    SERIAL_KERNEL: _KERNEL,
     COPY: _layout(**_TRANSFER, direction=("u1", 4), correlation=("u4", 44)),
     PEER_COPY: _layout(**_TRANSFER, direction=("u1", 4), correlation=("u4", 60)),
     FILL: _layout(**_TRANSFER, correlation=("u4", 44)),
     DRIVER_CALL: _API,
     RUNTIME_CALL: _API,
     INTERNAL_LAUNCH: _API,
+    ALLOCATION: _layout(
+        operation=("u4", 4),
+        memory_kind=("u4", 8),
+        address=("u8", 16),
+        bytes=("i8", 24),
+        start=("i8", 32),
+        device=("u4", 52),
+        is_async=("u4", 72),
+    ),
 }
-WORK_AND_CALLS = frozenset(LAYOUTS)
+WORK_AND_CALLS = frozenset(LAYOUTS) - {SERIAL_KERNEL, ALLOCATION}
 
 
 class Records(NamedTuple):
-    """Both tables are in order of start. Work that had not finished has zero for its times."""
+    """Each table is in order of start. Work that had not finished has zero for its times."""
 
-    work: Rows
-    calls: Rows
-    names: Sequence[str]  # mangled, for kernels
+    work: Rows = np.empty(0, WORK)
+    calls: Rows = np.empty(0, CALL)
+    names: Sequence[str] = ()  # mangled, for kernels. Two builds of one kernel have an entry each
     dropped: int = 0
+    blocks: Rows = np.empty(0, BLOCK)
+
+
+def merged(parts: Sequence[Records], names: Sequence[str]) -> Records:
+    work, calls = joined([each.work for each in parts], WORK), joined([each.calls for each in parts], CALL)
+    blocks = joined([each.blocks for each in parts], BLOCK)
+    return Records(work, calls, names, sum(each.dropped for each in parts), blocks)
 
 
 class Decoder:
@@ -86,24 +119,25 @@ class Decoder:
         self.names: list[str] = []
         self._record_size, self._read_name = record_size, read_name
         self._words_by_kind: dict[int, int] = {}
-        self._indexes: dict[str, int] = {}
+        self._indexes: dict[tuple[str, int], int] = {}
 
-    def decode(self, buffer: np.ndarray) -> tuple[Rows, Rows]:
-        """Return the work and the calls in the valid part of one buffer."""
+    def decode(self, buffer: np.ndarray) -> Records:
+        """Decode the valid part of one buffer."""
         words = buffer.view("u4")
         starts = self._record_starts(words)
         kinds = words[starts]
-        work: list[Rows] = []
-        calls: list[Rows] = []
+        work, calls, blocks = [], [], []
         for kind, layout in LAYOUTS.items():
             if len(chosen := starts[kinds == kind]):
                 windows = np.lib.stride_tricks.sliding_window_view(buffer, layout.itemsize)
                 raw = windows[chosen * 4].view(layout)[:, 0]
                 if layout is _API:
                     calls.append(_calls(raw, kind))
+                elif kind == ALLOCATION:
+                    blocks.append(_blocks(raw[raw["memory_kind"] == _DEVICE_MEMORY]))
                 else:
                     work.append(self._work(raw, kind))
-        return joined(work, WORK), joined(calls, CALL)
+        return Records(joined(work, WORK), joined(calls, CALL), self.names, 0, joined(blocks, BLOCK))
 
     def _record_starts(self, words: np.ndarray) -> np.ndarray:
         """Step through the records by each kind's size. Asking CUPTI for each record is ten times slower."""
@@ -123,12 +157,13 @@ class Decoder:
 
     def _work(self, raw: Rows, kind: int) -> Rows:
         work = _copied(raw, WORK)
-        work["kind"] = COPY if kind == PEER_COPY else kind
+        work["kind"] = kind = {PEER_COPY: COPY, SERIAL_KERNEL: KERNEL}.get(kind, kind)
         if kind == KERNEL:
+            work["carveout"][raw["has_carveout"] == 0] = -1
             work["shared"] = raw["static_shared"] + raw["dynamic_shared"]
             work["name"] = self._named(raw["name_address"], self._read_name)
         elif kind == FILL:
-            work["name"] = self._index("memset")
+            work["name"] = self._index("memset", 0)
         else:
             work["name"] = self._named(
                 raw["direction"], lambda way: f"copy {_DIRECTIONS.get(way, '')}".strip()
@@ -137,19 +172,25 @@ class Decoder:
 
     def _named(self, keys: Rows, name_of: Callable[[int], str]) -> Rows:
         distinct, positions = np.unique(keys, return_inverse=True)
-        return np.array([self._index(name_of(key)) for key in distinct.tolist()])[positions]
+        return np.array([self._index(name_of(key), key) for key in distinct.tolist()])[positions]
 
-    def _index(self, name: str) -> int:
-        if name not in self._indexes:
-            self._indexes[name] = len(self.names)
+    def _index(self, name: str, key: int) -> int:
+        """CUPTI keeps one copy of a name for each loaded kernel, so the address tells two builds apart."""
+        if (index := self._indexes.setdefault((name, key), len(self.names))) == len(self.names):
             self.names.append(name)
-        return self._indexes[name]
+        return index
 
 
 def _calls(raw: Rows, kind: int) -> Rows:
     calls = _copied(raw, CALL)
     calls["function"] |= {DRIVER_CALL: DRIVER, RUNTIME_CALL: RUNTIME}.get(kind, 0) << 16
     return calls
+
+
+def _blocks(raw: Rows) -> Rows:
+    blocks = _copied(raw, BLOCK)
+    blocks["bytes"][raw["operation"] == _FREE] *= -1
+    return blocks
 
 
 def _copied(raw: Rows, dtype: np.dtype) -> Rows:

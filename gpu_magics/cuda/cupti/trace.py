@@ -3,20 +3,25 @@
 import threading
 from collections.abc import Callable, Iterator, Set
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Self
 
-from gpu_magics.cuda.cupti import binding
+from gpu_magics.cuda.cupti import binding, other_profilers
 from gpu_magics.cuda.cupti.attachment import Attachment
 from gpu_magics.cuda.cupti.callbacks import ApiCall, Callbacks, functions_named
-from gpu_magics.cuda.cupti.records import CALL, WORK, WORK_AND_CALLS, Records, Rows, joined
+from gpu_magics.cuda.cupti.records import DRIVER_CALL, KERNEL, SERIAL_KERNEL, WORK_AND_CALLS, Records, merged
 from gpu_magics.errors import Unavailable
 from gpu_magics.host import interrupts
+from gpu_magics.host.forks import fork_safe, in_each_child
+from gpu_magics.host.intercept import intercepted
 
 MOST_EVENTS = 2_000_000  # kernels and copies that one trace holds between drains
 _CALLS_PER_EVENT = 4
 
 _open: list["Trace"] = []
-_opening = threading.RLock()
+_opening = fork_safe(threading.RLock())
+_while_open = ExitStack()
+in_each_child(_open.clear)
 
 
 class Trace:
@@ -35,52 +40,72 @@ class Trace:
     ) -> None:
         self.own_spans: list[int] = []  # the starts and ends, in turn, of `own_work`
         self.full = False  # it reached MOST_EVENTS, and took no more
+        self.why_ended = ""  # a sentence, if it closed before the end of its block
         self._kinds, self._callbacks, self._all_calls = kinds, callbacks or {}, all_calls
-        self._parts: list[tuple[Rows, Rows, int]] = []
+        self._parts: list[Records] = []
         self._events = self._calls = 0
 
     def __enter__(self) -> Self:
         if reason := binding.why_no_trace():
             raise Unavailable(reason)
-        with _opening, ExitStack() as undo:
-            with interrupts.deferred():
+        with ExitStack() as stack:
+            stack.enter_context(interrupts.handled())
+            with _opening, interrupts.deferred():
                 self.attachment = _open[0].attachment if _open else Attachment(_deliver, _on_call)
                 _open.append(self)
-                undo.push(self)
+                stack.callback(self._close)
                 if len(_open) == 1:
                     self.attachment.attach()
+                    watch_for_profilers()
                 else:
                     self.attachment.flush(force=False)
                     self._take_parts()
                 self._choose()
                 self.now = binding.fastest_clock()
-            undo.pop_all()
+            self._stack = stack.pop_all()
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._stack.close()
+
+    def _close(self) -> None:
         with _opening, interrupts.deferred():
+            if self not in _open:
+                return
             try:
                 if len(_open) == 1:
+                    _while_open.close()
                     self.attachment.detach()
                 else:
                     self.attachment.flush(force=False)
             finally:
                 _open.remove(self)
+            if _open and self.attachment.slows_launches and not is_open():
+                self.attachment.detach()  # only a new attachment makes launches fast again
+                self.attachment.attach()
             if _open:
+                self._choose()
+
+    def record(self, kinds: Set[int]) -> None:
+        """Record these kinds from now on, in place of the earlier ones."""
+        with _opening, interrupts.deferred():
+            self._kinds = kinds
+            if self in _open:
                 self._choose()
 
     def _choose(self) -> None:
         """Ask CUPTI for all that the open traces want."""
+        kinds = {kind for trace in _open for kind in trace._kinds}
         self.attachment.choose(
-            {kind for trace in _open for kind in trace._kinds},
+            kinds - {SERIAL_KERNEL} if KERNEL in kinds else kinds,
             {key for trace in _open for pattern in trace._callbacks for key in functions_named(pattern)},
-            all_calls=any(trace._all_calls for trace in _open),
+            all_calls=DRIVER_CALL not in kinds or any(trace._all_calls for trace in _open),
         )
 
     @property
     def shared(self) -> bool:
-        """Say whether another trace is open too."""
-        return len(_open) > 1
+        """Say whether another open trace records work too."""
+        return any(trace is not self and DRIVER_CALL in trace._kinds for trace in _open)
 
     def drain(self, *, force: bool = False) -> Records:
         """Return the records since the last drain. This also works after the trace has closed.
@@ -90,25 +115,37 @@ class Trace:
         """
         if self in _open:
             self.attachment.flush(force=force)
-        parts = self._take_parts()
-        work, calls = joined([part[0] for part in parts], WORK), joined([part[1] for part in parts], CALL)
-        return Records(work, calls, self.attachment.decoder.names, sum(part[2] for part in parts))
+        return merged(self._take_parts(), self.attachment.decoder.names)
 
-    def _take_parts(self) -> list[tuple[Rows, Rows, int]]:
+    def _take_parts(self) -> list[Records]:
         parts, self._parts, self._events, self._calls = self._parts, [], 0, 0
         return parts
 
-    def _receive(self, work: Rows, calls: Rows, dropped: int) -> None:
+    def _receive(self, records: Records) -> None:
+        if DRIVER_CALL not in self._kinds:
+            records = Records(dropped=records.dropped, blocks=records.blocks)
         self.full |= self._events >= MOST_EVENTS or self._calls >= MOST_EVENTS * _CALLS_PER_EVENT
         if not self.full:
-            self._parts.append((work, calls, dropped))
-            self._events += len(work)
-            self._calls += len(calls)
+            self._parts.append(records)
+            self._events += len(records.work) + len(records.blocks)
+            self._calls += len(records.calls)
 
 
-def _deliver(work: Rows, calls: Rows, dropped: int) -> None:
+def watch_for_profilers() -> None:
+    """Make the open traces end when a library's own profiler starts. Call it again after an import."""
+    for profiler, start in other_profilers.starting_points().items() if _open else ():
+        _while_open.enter_context(intercepted(*start, partial(_give_way, profiler)))
+
+
+def _give_way(profiler: str, *arguments: object) -> None:
+    for trace in reversed(_open.copy()):
+        trace.why_ended = f"{profiler} started, and only one profiler can trace at a time, so ours stopped."
+        trace._close()
+
+
+def _deliver(records: Records) -> None:
     for trace in list(_open):
-        trace._receive(work, calls, dropped)
+        trace._receive(records)
 
 
 def _on_call(function: int, call: ApiCall) -> None:
@@ -119,7 +156,8 @@ def _on_call(function: int, call: ApiCall) -> None:
 
 
 def is_open() -> bool:
-    return bool(_open)
+    """Say whether a trace is recording work, which slows launches."""
+    return any(DRIVER_CALL in trace._kinds for trace in _open)
 
 
 @contextmanager

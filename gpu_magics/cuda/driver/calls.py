@@ -8,7 +8,7 @@ from typing import Any
 
 from gpu_magics.cuda.error import error_for
 
-NOT_READY = 600
+OUT_OF_MEMORY, NOT_READY = 2, 600
 _NOT_STARTED = frozenset({3, 4, 34, 100})  # not initialised, shut down, a stub library, no device
 
 

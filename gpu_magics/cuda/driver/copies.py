@@ -3,7 +3,8 @@
 from typing import Any
 
 from gpu_magics.cuda.driver import waits
-from gpu_magics.cuda.driver.calls import NOT_READY, api, call
+from gpu_magics.cuda.driver.calls import NOT_READY, OUT_OF_MEMORY, api, call
+from gpu_magics.cuda.error import CudaError
 
 MAX_PITCH = 2**31 - 1
 _PORTABLE = 1  # pinned for every context
@@ -18,8 +19,18 @@ def pin(address: int, nbytes: int) -> bool:
 
 def copy_rows(target: int, source: int, width: int, height: int, pitch: int) -> None:
     """Pack `height` rows of `width` bytes, which start `pitch` bytes apart, at `target`, and wait."""
+    try:
+        _copy_rows(target, source, width, height, pitch, _PER_THREAD_STREAM)
+    except CudaError as error:
+        if error.code != OUT_OF_MEMORY:
+            raise
+        # A thread's first use of its stream takes device memory. The legacy stream already has its own.
+        _copy_rows(target, source, width, height, pitch, waits.legacy_stream())
+
+
+def _copy_rows(target: int, source: int, width: int, height: int, pitch: int, stream: object) -> None:
     if height == 1:
-        call("cuMemcpyAsync", target, source, width, _PER_THREAD_STREAM)
+        call("cuMemcpyAsync", target, source, width, stream)
     else:
         rows = api().CUDA_MEMCPY2D()
         rows.srcMemoryType = api().CUmemorytype.CU_MEMORYTYPE_UNIFIED
@@ -27,8 +38,8 @@ def copy_rows(target: int, source: int, width: int, height: int, pitch: int) -> 
         rows.srcDevice, rows.srcPitch = source, pitch
         rows.dstHost, rows.dstPitch = target, width
         rows.WidthInBytes, rows.Height = width, height
-        call("cuMemcpy2DAsync", rows, _PER_THREAD_STREAM)
-    call("cuStreamSynchronize", _PER_THREAD_STREAM)
+        call("cuMemcpy2DAsync", rows, stream)
+    call("cuStreamSynchronize", stream)
 
 
 def copy_now(target: int, source: int, nbytes: int) -> None:

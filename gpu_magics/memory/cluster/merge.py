@@ -73,4 +73,8 @@ def _merged(key: str, views: Sequence[tuple[WorkerReading, DeviceLedger]]) -> Sh
 
 
 def _belongs_to_worker(entry: Entry, ledger: DeviceLedger) -> bool:
-    return entry.owner == kinds.THIS_PROCESS or any(entry.owner == pool.name for pool in ledger.pools)
+    return (
+        entry.owner == kinds.THIS_PROCESS
+        or entry.kind == kinds.TRACING
+        or any(entry.owner == pool.name for pool in ledger.pools)
+    )

@@ -7,6 +7,7 @@ import psutil
 
 from gpu_magics import libraries
 from gpu_magics.cuda import devices, nvml, presence
+from gpu_magics.cuda.cupti import own_memory
 from gpu_magics.cuda.driver import calls
 from gpu_magics.cuda.driver.contexts import Context, contexts_in_use
 from gpu_magics.host import host_memory
@@ -19,6 +20,8 @@ CACHED = "cached"
 PREALLOCATED = "preallocated"
 POOL = "in use or cached"
 PLANS = "FFT plans"
+GRAPHS = "graph pools"
+TRACING = "tracing"  # what CUPTI holds, or has lost, because of our traces
 CONTEXT = "context and foreign"
 OTHER_PROCESS = "other process"
 UNATTRIBUTED = "unattributed"
@@ -52,24 +55,24 @@ class DeviceLedger(NamedTuple):
 
 
 def read_ledgers(device: int | None = None, *, describe: bool = True) -> list[DeviceLedger]:
-    """Read one device's ledger, or all, on any thread. `describe` adds the names of other processes."""
+    """Read one device's ledger, or all, on any thread. `describe` adds the details that are slow."""
     chosen = devices.visible() if device is None else [devices.device(device)]
     return _read(chosen, contexts_in_use(), describe) if chosen else [_host_ledger()]
 
 
-def read_own_ledgers() -> list[DeviceLedger]:
+def read_own_ledgers(*, describe: bool = False) -> list[DeviceLedger]:
     """Read only the ledgers of the devices in use, or of the first device if none is in use."""
     chosen, contexts = devices.visible(), contexts_in_use()
     if calls.bindings_installed():
         in_use = {context.device for context in contexts} or {0}
         chosen = [each for each in chosen if each.number in in_use]
-    return _read(chosen, contexts, describe=False)
+    return _read(chosen, contexts, describe)
 
 
 def _read(
     chosen: Sequence[devices.Device], contexts: Sequence[Context], describe: bool
 ) -> list[DeviceLedger]:
-    all_pools = [pool for library in libraries.imported() for pool in library.pools(contexts)]
+    all_pools = libraries.all_pools(contexts, details=describe)
     ledgers = []
     for each in chosen:
         pools = [pool for pool in all_pools if pool.device == each.number]
@@ -85,6 +88,12 @@ def account(
     device: devices.Device, capacity: Capacity, processes: Shares, pools: Sequence[Pool]
 ) -> DeviceLedger:
     entries = [entry for pool in pools for entry in _pool_entries(pool)]
+    if (
+        0
+        < (by_cupti := own_memory.held(device.number))
+        <= (capacity.used or 0) - sum(each.bytes for each in entries)
+    ):
+        entries.append(Entry("gpu_magics", TRACING, by_cupti))
     if processes.ours is not None:
         entries.append(remainder(processes.ours, entries, THIS_PROCESS, CONTEXT))
         # Only if we know which process is ours: otherwise these rows would count our pools twice.
@@ -114,7 +123,8 @@ def _pool_entries(pool: Pool) -> list[Entry]:
     return [
         Entry(pool.name, IN_USE if pool.split_known else POOL, pool.in_use - pool.plans),
         Entry(pool.name, PLANS, pool.plans),
-        Entry(pool.name, PREALLOCATED if pool.preallocation_setting else CACHED, pool.cached),
+        Entry(pool.name, PREALLOCATED if pool.preallocation_setting else CACHED, pool.cached - pool.graphs),
+        Entry(pool.name, GRAPHS, pool.graphs),
     ]
 
 

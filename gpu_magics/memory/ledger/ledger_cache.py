@@ -34,7 +34,7 @@ class RecentLedgers:
             memory = gpu and nvml.memory(gpu)
             if not isinstance(memory, nvml.Memory) or memory.free != ledger.free:
                 return None
-        pools = [pool for library in libraries.imported() for pool in library.pools(self.contexts)]
+        pools = libraries.all_pools(self.contexts)
         fresh = [
             each._replace(pools=tuple(pool for pool in pools if pool.device == each.device))
             for each in self.ledgers

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 
 from gpu_magics.display.units import listing, size
 from gpu_magics.libraries.base import Pool
@@ -50,12 +51,30 @@ def graph_advice(holdings: Sequence[Holding], least: int = 1) -> str | None:
 
 
 def cache_advice(pools: Iterable[Pool], least: int = 1) -> str | None:
-    releasable = [pool for pool in pools if pool.releasable and pool.cached + pool.plans]
-    count = sum(pool.cached + pool.plans for pool in releasable)
+    releasable = [pool for pool in pools if _releasable_bytes(pool)]
+    count = sum(map(_releasable_bytes, releasable))
     if count < least:
         return None
     owners = " and ".join(dict.fromkeys(pool.name for pool in releasable))
     return f"{size(count)} is only cached by {owners}: `%gpumem --release` gives back all that it can."
+
+
+def _releasable_bytes(pool: Pool) -> int:
+    return max(pool.cached - pool.graphs - pool.fragmented, 0) + pool.plans if pool.releasable else 0
+
+
+def graph_pool_advice(pools: Iterable[Pool], least: int = 1) -> str | None:
+    cure, count = max(
+        (each for pool in pools for each in pool.graph_pools), key=itemgetter(1), default=("", 0)
+    )
+    if count < least:
+        return None
+    if cure:
+        return f"{size(count)} is reserved for CUDA graphs: `{cure}` and then `%gpumem --release` frees it."
+    return (
+        f"{size(count)} is reserved for CUDA graphs that no variable refers to. `%gpumem --release` frees it "
+        "once those graphs and their results are deleted."
+    )
 
 
 def deletion_advice(holdings: Iterable[Holding], wanted: int | None, least: int = 1) -> str | None:
@@ -107,5 +126,6 @@ def main_advice(ledgers: Sequence[DeviceLedger], holdings: Sequence[Holding]) ->
         hidden_advice(holdings, _LEAST_WORTH_ADVICE)
         or graph_advice(holdings, _LEAST_WORTH_ADVICE)
         or cache_advice(pools, max(_LEAST_WORTH_ADVICE, in_use // 4))
+        or graph_pool_advice(pools, max(_LEAST_WORTH_ADVICE, in_use // 4))
         or next(filter(None, other_processes), None)
     )

@@ -1,5 +1,6 @@
 """Turns arrays into allocations. Each counts once, at its full size, however many views share it."""
 
+from bisect import bisect
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
@@ -51,8 +52,8 @@ def register_pools(search: Search) -> None:
     """Tell the libraries of the pools that a search found, so that the ledgers include them from now on."""
     of_arrays = {each.unlisted_pool for found in search.arrays for each in found.facts.allocations}
     for library in libraries.imported():
-        for pool in (*search.pools, *of_arrays):
-            library.register_pool(pool)
+        for name, pool in (*search.pools.items(), *(("", each) for each in of_arrays)):
+            library.register_pool(pool, name)
 
 
 def find_holdings(
@@ -97,6 +98,9 @@ def _blocks(arrays: Sequence[Found], device: int | None) -> list[tuple[Allocatio
     Overlapping blocks are merged, because a library that borrows memory knows only the part that it uses.
     """
     spans = [(each, [found]) for found in arrays for each in found.facts.allocations if each.device == device]
+    if device is not None and not all(allocation.pool for allocation, _ in spans):
+        owned = sorted(block for library in libraries.imported() for block in library.blocks(device))
+        spans = [(each if each.pool else _owner_of(each, owned), views) for each, views in spans]
     addresses = [allocation.address for allocation, _ in spans]
     overlaps: dict[int, list[int]] = {}  # the spans that overlap, under the one with the lowest address
     lowest = end = 0
@@ -115,6 +119,13 @@ def _blocks(arrays: Sequence[Found], device: int | None) -> list[tuple[Allocatio
         views = [spans[position][1].pop() for position in positions]
         spans[positions[0]] = block, views
     return [span for span in spans if span[1]]
+
+
+def _owner_of(borrowed: Allocation, owned: Sequence[Allocation]) -> Allocation:
+    """Return the pool's block that holds this memory, or else the memory itself. `owned` is sorted."""
+    before = bisect(owned, borrowed.address, key=attrgetter("address"))
+    block = owned[before - 1] if before else borrowed
+    return block if borrowed.address < block.address + block.bytes else borrowed
 
 
 def groups_of(holdings: Iterable[Holding]) -> list[Group]:
@@ -140,7 +151,13 @@ def unnamed_bytes(pools: Iterable[Pool], holdings: Iterable[Holding]) -> dict[Po
     for holding in holdings:
         named[holding.device, holding.pool] += holding.bytes
     return {
-        pool: max(pool.in_use - pool.plans - pool.padding - named[pool.device, pool.name], 0)
+        pool: max(
+            pool.in_use
+            - pool.plans
+            - pool.padding
+            - sum(named[pool.device, name] for name in pool.name.split(" and ")),
+            0,
+        )
         for pool in pools
         if pool.split_known
     }

@@ -67,6 +67,7 @@ class OutOfMemory(Displayable):
         if cause and possible:  # only the library's own arrays count against its limit
             holdings = [each for each in holdings if each.pool.startswith(self.library)]
         remedies = [advice.hidden_advice(holdings, least), advice.graph_advice(holdings, least)]
+        remedies.append(advice.graph_pool_advice(own if cause and possible else ledger.pools, least))
         if not cause:
             remedies += [
                 advice.cache_advice(others, least),

@@ -161,8 +161,10 @@ def _emptied_caches(before: Sequence[DeviceLedger], after: Sequence[DeviceLedger
 
 
 def _why_some_stayed(report: MemoryReport) -> Iterator[str]:
-    for pool in (pool for each in report.ledgers for pool in each.pools if pool.cached >= _WORTH_EXPLAINING):
-        stays = f"{size(pool.cached)} stays in {pool.name}'s pool, free for {pool.name} alone"
+    pools = [pool for each in report.ledgers for pool in each.pools]
+    yield from filter(None, [advice.graph_pool_advice(pools, _WORTH_EXPLAINING)])
+    for pool in (pool for pool in pools if pool.cached - pool.graphs >= _WORTH_EXPLAINING):
+        stays = f"{size(pool.cached - pool.graphs)} stays in {pool.name}'s pool, free for {pool.name} alone"
         if not pool.releasable:
             setting = (
                 pool.preallocation_setting and f" `{pool.preallocation_setting}` turns preallocation off."

@@ -28,6 +28,8 @@ _NO_NAME = {"PyTorch": "no variable refers to it; includes cuBLAS's work areas"}
 _PALE = "66"  # an alpha channel
 _KIND_COLOURS = {
     kinds.PLANS: colours.YELLOW,
+    kinds.GRAPHS: colours.SKY,
+    kinds.TRACING: colours.PURPLE + _PALE,
     kinds.CONTEXT: colours.GREY,
     kinds.OTHER_PROCESS: colours.ORANGE,
     kinds.UNATTRIBUTED: colours.GREY + _PALE,

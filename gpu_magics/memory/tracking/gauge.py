@@ -7,21 +7,27 @@ from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from gpu_magics import libraries
-from gpu_magics.cuda import devices
+from gpu_magics.cuda import devices, presence
+from gpu_magics.cuda.driver import calls
 from gpu_magics.cuda.driver.contexts import contexts_in_use
-from gpu_magics.host.forks import fork_guard
+from gpu_magics.cuda.error import CudaError
+from gpu_magics.errors import Unavailable
+from gpu_magics.host.forks import no_fork
 from gpu_magics.libraries.peaks import Level, PeakMeter
 from gpu_magics.memory.ledger.ledger import DeviceLedger, read_own_ledgers, resident_bytes
 from gpu_magics.memory.ledger.ledger_cache import RecentLedgers
 from gpu_magics.memory.sampler import Sampler
+from gpu_magics.memory.tracking.unpooled import UnpooledMeter
+from gpu_magics.memory.tracking.usage import UNPOOLED
 
 SAMPLE_SECONDS = 0.02
 HOST = "the host"
-OUTSIDE = "outside the pools"
+OUTSIDE = "outside the pools"  # all of it, by the driver's figure for this process
+_NOT_TRACED = "`%%gpumem` also follows cudaMalloc."
 
 
 class Source(NamedTuple):
-    name: str  # a library's, HOST or OUTSIDE
+    name: str  # a library's, HOST, OUTSIDE or UNPOOLED
     device: int | None
 
 
@@ -68,7 +74,7 @@ class _HostMeter:
 class Gauge:
     """Each `read()` covers the time since the previous one. Use and close it on the thread that made it."""
 
-    def __init__(self, *, may_reset: bool) -> None:
+    def __init__(self, *, may_reset: bool, may_trace: bool) -> None:
         self._host = None if devices.visible() else _HostMeter()
         self._meters: dict[str, PeakMeter] = {}
         self._highest: Counter[Source] = Counter()
@@ -76,13 +82,33 @@ class Gauge:
         self._previous: Mapping[Source, int] = {}
         self._paused = True
         self.ledgers: list[DeviceLedger] = []  # as of the last reading
+        self._unpooled: UnpooledMeter | None = None
+        self._why_untraced = _NOT_TRACED
         with ExitStack() as cleanup:
+            if may_trace and not self._host:
+                self._start_trace(cleanup)
             for library in () if self._host else libraries.imported():
                 if meter := library.peak_meter(may_reset=may_reset):
                     self._meters[library.name] = meter
                     cleanup.callback(meter.close)
             cleanup.callback(Sampler(self._sample, lambda: SAMPLE_SECONDS).join)
             self.close = cleanup.pop_all().close
+
+    def _start_trace(self, cleanup: ExitStack) -> None:
+        if not calls.started():  # a forked child can start CUDA, unless we have loaded CUPTI
+            self._why_untraced = presence.why_no_cuda("Tracing") or "CUDA had not started before this code."
+            return
+        try:
+            self._unpooled = UnpooledMeter(cleanup)
+        except (Unavailable, CudaError) as reason:
+            self._why_untraced = str(reason).splitlines()[0]
+
+    @property
+    def why_pools_only(self) -> str:
+        """A sentence if cudaMalloc may have been called without our seeing it."""
+        if self._host or (calls.bindings_installed() and not calls.started()):
+            return ""
+        return self._unpooled.why_incomplete if self._unpooled else self._why_untraced
 
     def read(self) -> dict[Source, Level]:
         highest, self._highest, self._paused = self._highest, Counter(), False
@@ -95,6 +121,14 @@ class Gauge:
             }
             for name, meter in self._meters.items():
                 levels |= {Source(name, device): level for device, level in meter.read().items()}
+            if self._unpooled:
+                returned: Counter[int | None] = Counter()
+                for source, level in levels.items():
+                    returned[source.device] += level.returned
+                unpooled = self._unpooled.read(
+                    [pool for each in self.ledgers for pool in each.pools], returned
+                )
+                levels |= {Source(UNPOOLED, device): level for device, level in unpooled.items()}
         for source, sampled in list(highest.items()):
             if sampled > (level := levels.get(source, Level(0, 0, False))).peak:  # the meter missed it
                 levels[source] = Level(level.in_use, sampled, exact=False)
@@ -109,7 +143,7 @@ class Gauge:
             return
         highest = self._highest  # if `read` replaces it meanwhile, this sample is dropped
         # Errors are ignored here, because `read` raises the same ones on the user's thread.
-        with fork_guard.reading, suppress(Exception):
+        with no_fork, suppress(Exception):
             now = (
                 Counter({Source(HOST, None): resident_bytes()})
                 if self._host

@@ -1,8 +1,12 @@
 """The change and the true peak of bytes in use over a block of code."""
 
+import sys
+from collections import Counter, defaultdict
 from contextlib import ExitStack
 
 from gpu_magics.errors import BadValue
+from gpu_magics.host import notebook
+from gpu_magics.memory.ledger.ledger import read_own_ledgers
 from gpu_magics.memory.tracking.gauge import Gauge
 from gpu_magics.memory.tracking.totals import Totals
 from gpu_magics.memory.tracking.usage import MemoryUsage
@@ -13,8 +17,9 @@ from gpu_magics.scopes.scope import Line, Scope
 class track_memory:
     """`with track_memory() as usage:` gives the block's `.start`, `.delta`, `.peak` and `.peak_increase`.
 
-    They count the bytes in use in the libraries' pools, on all devices. `.exact` is false where the peak is
-    sampled or an upper bound. `.headroom` is what the device had left at the peak.
+    They count the bytes in use in the libraries' pools, on all devices. The peak also has what the block took
+    with cudaMalloc. `.exact` is false where the peak is sampled, an upper bound, or of the pools only.
+    `.headroom` is what the library could still get at the peak.
     `lines=True` fills `.lines`. The figures are set when the block ends, also if it raises. Blocks nest.
 
     To see a peak below an earlier one, this resets PyTorch's `max_memory_allocated()`, unless `reset_peak` is
@@ -31,14 +36,14 @@ class track_memory:
             raise BadValue("this track_memory() is already running; make another for an inner block")
         self._usage = MemoryUsage()
         with ExitStack() as cleanup:
-            self._gauge = Gauge(may_reset=self._reset_peak)
+            self._gauge = Gauge(may_reset=self._reset_peak, may_trace=True)
             cleanup.callback(self._gauge.close)
             self._totals = Totals(self._gauge.read())
             self._line: Line | None = None
+            self._entries: defaultdict[Line | None, Counter[object]] = defaultdict(Counter)
             self._following = cleanup.enter_context(ExitStack())
             if self._by_line:
-                first = self._following.enter_context(follow_scopes("line", self._on_move))
-                self._with_line = first and first.name
+                self._follower = self._following.enter_context(follow_scopes("line", self._on_move))
             self._cleanup = cleanup.pop_all()
         return self._usage
 
@@ -47,15 +52,28 @@ class track_memory:
         cleanup, self._cleanup = self._cleanup, None
         try:
             with cleanup:
+                stopped = self._by_line and self._follower.why_stopped()
                 self._following.close()  # first, because a reading may run a library in the user's folder
-                self._totals.add(self._gauge.read(), self._line)
-            self._usage._finish(self._totals.usage(self._gauge.ledgers, by_line=self._by_line))
+                self._end_line()
+            ledgers = self._gauge.ledgers and read_own_ledgers(describe=True)
+            note = f"{stopped} The last line that was seen also has all later changes." if stopped else ""
+            self._usage._finish(
+                self._totals.usage(ledgers, self._gauge.why_pools_only, by_line=self._by_line, note=note)
+            )
         except Exception:
             if kind is None:  # otherwise the user's own exception matters more
                 raise
 
     def _on_move(self, scope: Scope) -> None:
         if scope.name != self._line:
-            self._totals.add(self._gauge.read(), self._line)
+            self._end_line()
             # Python goes back to the `with` line to end the block. That line gets no row.
-            self._line = None if self._totals.lines and scope.name == self._with_line else scope.name
+            is_with_line = self._follower.first and scope.name == self._follower.first.name
+            self._line = None if self._totals.lines and is_with_line else scope.name
+        # One run of a long statement enters its line several times, but each time at another instruction.
+        frame = notebook.current().user_frame(sys._getframe())
+        if frame and scope.name == (frame.f_code.co_filename, frame.f_lineno):  # or a call is returning to it
+            self._entries[scope.name][frame.f_code.co_qualname, frame.f_lasti] += 1
+
+    def _end_line(self) -> None:
+        self._totals.add(self._gauge.read(), self._line, max(self._entries[self._line].values(), default=1))

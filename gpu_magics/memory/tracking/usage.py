@@ -15,6 +15,8 @@ from gpu_magics.errors import Unavailable
 from gpu_magics.host.notebook import Place
 
 _LEAST_OUTSIDE = 16 * 2**20  # smaller changes are normal: loading a kernel takes a few MiB
+_LEAST_UNPOOLED = 2**20
+UNPOOLED = "cudaMalloc"  # as a source: what a trace saw being allocated outside the pools
 _QUALIFIERS = {
     (False, False): "",
     (True, False): "at most ",
@@ -59,25 +61,32 @@ class LineUsage(NamedTuple):
     peak: int = 0
     rise: Span = Span(0, 0, 0)  # of the run that rose most, counted from its own start
     outside: int = 0
+    runs: int | None = None
 
-    def with_run(self, run: Span, outside: int) -> LineUsage:
+    def with_run(self, run: Span, unpooled: int, outside: int, runs: int) -> LineUsage:
         rise = self.rise.followed_by(run._replace(start=0, end=0, peak=run.peak - run.start))
-        delta = self.delta + run.end - run.start
-        return LineUsage(self.place, delta, max(self.peak, run.peak), rise, self.outside + outside)
+        delta = self.delta + run.end - run.start - unpooled
+        return LineUsage(self.place, delta, max(self.peak, run.peak), rise, self.outside + outside, runs)
 
 
 @dataclass(repr=False)
 class MemoryUsage(Displayable):
-    """Bytes in use in the libraries' pools over a block of code; the host's where there is no GPU."""
+    """Bytes in use in the libraries' pools over a block of code; the host's where there is no GPU.
+
+    The peak also has what the block took with cudaMalloc, unless `pools_only` gives the reason why not.
+    """
 
     span: Span | None = None  # None until the block ends
-    headroom: int | None = None  # left on the device at the peak, counting the library's own cache as free
+    headroom: int | None = None  # what the library could still get at the peak; None if that is unknown
     outside: int | None = None  # the change outside the pools: context, kernels, foreign allocations
     outside_peak: int | None = None  # its highest rise, sampled
     sources: Sequence[SourceUsage] = ()
     sampled_sources: Sequence[str] = ()
     line_usages: Sequence[LineUsage] | None = None
     no_gpu: str | None = None
+    unpooled: int = 0  # the change that cudaMalloc and cudaFree made, which is part of `outside`
+    pools_only: str = ""
+    _note: str = ""
 
     def _finish(self, result: MemoryUsage) -> None:
         """Take the figures of `result`. The `with` statement needs this object before they are known."""
@@ -95,7 +104,7 @@ class MemoryUsage(Displayable):
 
     @property
     def delta(self) -> int:
-        return self._span.end - self._span.start
+        return self._span.end - self._span.start - self.unpooled
 
     @property
     def peak(self) -> int:
@@ -107,20 +116,36 @@ class MemoryUsage(Displayable):
 
     @property
     def exact(self) -> bool:
-        """False where the peak is sampled or a bound, or most of the change was outside the pools."""
-        return not (self._span.qualifier or self._outside_change > max(self.peak_increase, -self.delta))
+        """False if the peak is sampled, a bound or of the pools only, or leaves out most of the change."""
+        counted = max(self.peak_increase, -self.delta, -self.unpooled) + (
+            _LEAST_OUTSIDE if self._has_unpooled else 0
+        )
+        return not (self._span.qualifier or self.pools_only or self._outside_change > counted)
+
+    @property
+    def _has_unpooled(self) -> bool:
+        return any(each.library == UNPOOLED for each in self.sources)
 
     @property
     def lines(self) -> DataFrame | None:
-        """A row for each line that ran: `delta` over all its runs, `peak_increase` of its highest."""
+        """A row for each line that ran: `delta` over all its `runs`, `peak_increase` of its highest."""
         if self.line_usages is None:
             return None
         rows = [
-            (place.cell, place.line, place.source, delta, peak, rise.peak, not rise.qualifier)
-            for place, delta, peak, rise, _ in self.line_usages
+            (
+                place.cell,
+                place.line,
+                place.source,
+                delta,
+                peak,
+                rise.peak,
+                not (rise.qualifier or self.pools_only),
+                runs,
+            )
+            for place, delta, peak, rise, _, runs in self.line_usages
         ]
         figures = dict.fromkeys(("delta", "peak", "peak_increase"), "int64")
-        return frame(rows, cell="Int64", line="int64", source="object", **figures, exact="bool")
+        return frame(rows, cell="Int64", line="int64", source="object", **figures, exact="bool", runs="Int64")
 
     @property
     def _outside_change(self) -> int:
@@ -130,7 +155,10 @@ class MemoryUsage(Displayable):
     def figures(self) -> str:
         """Return text such as '+1.00 GiB, peak +3.00 GiB'."""
         change = size(self.delta, signed=True) if self.delta else "no change"
-        return f"{change}, peak {self._span.qualifier}+{size(self.peak_increase)}"
+        if abs(self.unpooled) >= _LEAST_UNPOOLED:
+            change += f" in the pools and {size(self.unpooled, signed=True)} by cudaMalloc"
+        scope = " (pools only)" if self.pools_only else ""
+        return f"{change}, peak {self._span.qualifier}+{size(self.peak_increase)}{scope}"
 
     def outside_figures(self) -> str:
         if not self._outside_change:
@@ -144,7 +172,8 @@ class MemoryUsage(Displayable):
             yield Note("Still tracking memory.")
             return
         level = f"{size(self.span.end)} now, {size(self.peak)} at the peak"
-        room = "" if self.headroom is None else f", with {size(self.headroom)} of headroom"
+        most = "at most " if self.pools_only else ""
+        room = "" if self.headroom is None else f", with {most}{size(self.headroom)} of headroom"
         yield Headline(
             f"{'Host' if self.no_gpu else 'GPU'} memory in use: {self.figures()}.", f"{level}{room}."
         )
@@ -160,6 +189,8 @@ class MemoryUsage(Displayable):
         yield from map(Note, self._caveats(self.span))
 
     def _caveats(self, span: Span) -> Iterator[str]:
+        if self._note:
+            yield self._note
         if self.no_gpu:
             yield f"{self.no_gpu} This is the process's resident host memory, with a sampled peak."
             return
@@ -168,14 +199,19 @@ class MemoryUsage(Displayable):
         if span.sampled:
             names = " and ".join(self.sampled_sources)
             yield f"The peak of {names} was only sampled, so a short-lived temporary may have been missed."
-        if outside := self.outside_figures():
+        if self.pools_only:
+            yield f"Memory that C++ code takes with cudaMalloc is not in the peak. {self.pools_only}"
+        if (outside := self.outside_figures()) and self._has_unpooled:
+            yield f"{outside} The peak has its cudaMalloc blocks, but not the context and kernels."
+        elif outside:
             yield f"{outside} That is the context, kernels and foreign allocations, not counted above."
 
 
 def _line_blocks(usages: Sequence[LineUsage]) -> Iterator[Block]:
     rows = []
-    for place, delta, _, rise, outside in usages:
+    for place, delta, _, rise, outside, runs in usages:
         figures = {
+            "runs": f"{runs:,}" if runs and runs > 1 else "",
             "change": size(delta, signed=True) if delta else "",
             "peak": f"{rise.qualifier}+{size(rise.peak)}" if rise.peak else "",
             "outside pools": size(outside, signed=True) if outside else "",
@@ -183,4 +219,5 @@ def _line_blocks(usages: Sequence[LineUsage]) -> Iterator[Block]:
         largest = max(rise.peak, abs(delta), abs(outside))
         rows.append(LineRow(place.origin, place.line, place.source, figures, rise.peak, largest))
     any_outside = any(abs(each.outside) >= _LEAST_OUTSIDE for each in usages)
-    return line_table(["change", "peak", "outside pools"] if any_outside else ["change", "peak"], rows)
+    wanted = {"runs": any(row.figures["runs"] for row in rows), "outside pools": any_outside}
+    return line_table([title for title in rows[0].figures if wanted.get(title, True)], rows)

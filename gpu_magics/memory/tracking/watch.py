@@ -71,7 +71,7 @@ class Watch:
         setup = tuple(libraries.imported()), bool(devices.visible())
         if self._gauge is None or setup != self._gauge_setup:
             self._close_gauge()
-            self._gauge, self._gauge_setup = Gauge(may_reset=False), setup
+            self._gauge, self._gauge_setup = Gauge(may_reset=False, may_trace=False), setup
         self._totals = Totals(self._gauge.read())
 
     def end(self) -> WatchLine | None:
@@ -83,7 +83,7 @@ class Watch:
             totals.add(self._gauge.read())
         finally:
             self._gauge.pause()
-        usage = totals.usage(self._gauge.ledgers)
+        usage = totals.usage(self._gauge.ledgers, self._gauge.why_pools_only)
         self._since = usage.start if self._since is None else self._since
         return WatchLine(usage, self._since)
 

@@ -1,5 +1,6 @@
 """The result of a benchmark."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -13,6 +14,8 @@ from gpu_magics.timing.bench.repeater import Repeater, without_warm_up
 from gpu_magics.timing.measure.stopwatch import Lap
 from gpu_magics.timing.result import Options, Result
 from gpu_magics.timing.uncertainty import Estimate, Samples
+
+_NOTABLY_SLOWER = 1.02
 
 
 @dataclass(repr=False, eq=False)
@@ -35,6 +38,14 @@ class Benchmark(Result):
             if times and None not in times:
                 self._samples[clock] = without_warm_up(times)
         median = {clock: float(np.median(samples)) for clock, samples in self._samples.items()}
+        if (traced := median.get("busy", 0)) > (elapsed := median.get("elapsed", math.inf)):
+            # They come from different runs, and the GPU cannot be busy for longer than the time that passed.
+            self._samples["busy"] *= elapsed / traced
+            median["busy"] = elapsed
+            if traced > _NOTABLY_SLOWER * elapsed:
+                self._warn(
+                    f"Traced runs were busy for {duration(traced)}, so busy time is only an upper limit."
+                )
         self.busy = median.get("busy")
         lap = Lap(median["host"], median.get("wall"), median.get("elapsed"), runs.laps[-1].reason)
         self._fill(options, lap, runs.warnings, sorted(runs.devices))

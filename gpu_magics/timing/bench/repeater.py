@@ -11,19 +11,23 @@ import numpy as np
 
 from gpu_magics.cuda import presence
 from gpu_magics.cuda.cupti import trace as tracing
+from gpu_magics.cuda.cupti.records import KERNEL, SERIAL_KERNEL, WORK_AND_CALLS, Rows
 from gpu_magics.cuda.driver.contexts import contexts_in_use
 from gpu_magics.cuda.driver.l2 import l2_flusher
+from gpu_magics.display.units import percent
 from gpu_magics.errors import Unavailable
 from gpu_magics.sync.capture import is_capturing
-from gpu_magics.timing import spans
+from gpu_magics.timing import short_blocks, spans
 from gpu_magics.timing.bench.silence import silence
 from gpu_magics.timing.gpu_conditions import GpuConditions
 from gpu_magics.timing.measure.stopwatch import CAPTURING, STARTED_CUDA, Lap, Stopwatch
-from gpu_magics.timing.trace_records import queue_times, read_records
+from gpu_magics.timing.trace_records import call_times, failed_launch, queue_times, read_records
 from gpu_magics.timing.uncertainty import Samples, is_stable
 
 _BATCH_SECONDS = 0.03
 _FEWEST_BATCHES = 3
+_SERIAL_RUNS = 5
+_WORTH_CORRECTING = 0.005  # as a share of the busy time
 
 
 class Repeater:
@@ -35,6 +39,7 @@ class Repeater:
         self._fn, self._setup, self._runs = fn, setup, runs
         self._flush: Callable[[], None] | None = None
         self._stopwatch, self._conditions = Stopwatch(), GpuConditions()
+        self._correction = short_blocks.Correction()
         self.count = 0
         self.laps: list[Lap] = []  # of the untraced runs
         self.busy: list[float] = []  # of the traced runs
@@ -73,10 +78,34 @@ class Repeater:
                 self.warnings.append(f"Busy time is unknown. {refusal}")
                 return
             try:
-                self._repeat("busy", partial(self._traced_batch, trace), budget, last_run)
+                self._traced_batch(trace, self.count + 1)
+                if self._correction.most > _WORTH_CORRECTING * self.busy[0]:
+                    self._repeat_serially(trace, budget / 3, (self.count + last_run + 1) / 2)
+                if self.count < last_run:
+                    self._repeat("busy", partial(self._traced_batch, trace), budget, last_run)
             except _MissingRecords as reason:
                 self.busy.clear()
                 self.warnings.append(f"Busy time is unknown. {reason}")
+            else:
+                self._correct_busy()
+
+    def _repeat_serially(self, trace: tracing.Trace, budget: float, last_run: float) -> None:
+        if trace.shared or not self._correction.can_serialize:
+            return
+        trace.record(WORK_AND_CALLS - {KERNEL} | {SERIAL_KERNEL})
+        deadline, enough = perf_counter() + budget, self.count + _SERIAL_RUNS
+        while self.count < enough and self.count + 1 <= last_run and perf_counter() < deadline:
+            self._correction.add(*self._traced_runs(trace, last_run), serial=True)
+        trace.record(WORK_AND_CALLS)
+
+    def _correct_busy(self) -> None:
+        if (added := self._correction.measured()) is not None:
+            self.busy = [max(each - added, 0) for each in self.busy]
+        elif short_blocks.matters(most := self._correction.most, busy := float(np.median(self.busy))):
+            self.warnings.append(
+                f"Busy time may be up to {percent(most / busy)} too high, because tracing slows kernels with "
+                "many short blocks. That cannot be corrected for graphs, or for kernels that overlap."
+            )
 
     def _repeat(self, clock: str, batch: Callable[[float], Samples], budget: float, last_run: float) -> None:
         """Call `batch`, which makes some runs and returns all samples so far, until there are enough."""
@@ -98,18 +127,27 @@ class Repeater:
         return without_warm_up([lap.elapsed or lap.wall or lap.host for lap in self.laps])
 
     def _traced_batch(self, trace: tracing.Trace, last_run: float) -> Samples:
+        work, names, run, runs = self._traced_runs(trace, last_run)
+        self._correction.add(work, names, run, runs, serial=False)
+        self.devices.update(np.unique(work["device"]).tolist())
+        self.busy += spans.covered_by_group(work, run, runs).tolist()
+        return without_warm_up(self.busy)
+
+    def _traced_runs(
+        self, trace: tracing.Trace, last_run: float
+    ) -> tuple[Rows, Sequence[str], np.ndarray, int]:
+        """Make a batch of runs. Return their work, its names, the run of each row, and the number of runs."""
         edges: list[int] = []
         runs = len(self._batch(last_run, lambda: edges.append(trace.now())))
         records, why_incomplete = read_records(trace, edges[-2], force=True)
         if why_incomplete:
             raise _MissingRecords(why_incomplete)
+        if error := failed_launch(records.calls[spans.span_index(edges, call_times(records.calls)) >= 0]):
+            raise error
         queued, _ = queue_times(records)
         run = spans.span_index(edges, queued)
         measured = (run >= 0) & (spans.span_index(trace.own_spans, queued) < 0)
-        work = records.work[measured]
-        self.devices.update(np.unique(work["device"]).tolist())
-        self.busy += spans.covered_by_group(work, run[measured], runs).tolist()
-        return without_warm_up(self.busy)
+        return records.work[measured], records.names, run[measured], runs
 
     def _batch(self, last_run: float, mark: Callable[[], None]) -> list[Lap]:
         deadline = perf_counter() + _BATCH_SECONDS

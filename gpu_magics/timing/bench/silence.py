@@ -1,19 +1,31 @@
-"""Hides the output of a benchmark's repeated runs."""
+"""Hides what a benchmark's repeated runs print. Other threads, and log files, lose nothing."""
 
 import ctypes
-import logging
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+
+from gpu_magics.host.intercept import skipped_on_this_thread
+from gpu_magics.host.threads import user_has_other_threads
 
 
 @contextmanager
 def silence() -> Iterator[None]:
-    """Silence Python's streams, logging, and the C streams that a kernel's printf writes to."""
+    """Silence this thread's writes to Python's streams, which stay the same objects."""
     with ExitStack() as stack:
-        sink = stack.enter_context(Path(os.devnull).open("w", encoding="utf-8", errors="replace"))
+        for stream in sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__:
+            stack.enter_context(skipped_on_this_thread(stream, "write"))
+        # C code and a kernel's printf write to the process's descriptors, which all threads share.
+        if not user_has_other_threads():
+            stack.enter_context(_descriptors_silenced())
+        yield
+
+
+@contextmanager
+def _descriptors_silenced() -> Iterator[None]:
+    with ExitStack() as stack, Path(os.devnull).open("wb") as sink:
         _flush()
         for descriptor in 1, 2:
             original = os.dup(descriptor)
@@ -21,10 +33,6 @@ def silence() -> Iterator[None]:
             stack.callback(os.dup2, original, descriptor)
             os.dup2(sink.fileno(), descriptor)
         stack.callback(_flush)
-        stack.enter_context(redirect_stdout(sink))
-        stack.enter_context(redirect_stderr(sink))
-        stack.callback(logging.disable, logging.root.manager.disable)
-        logging.disable()  # its handlers still write to the original streams
         yield
 
 

@@ -90,7 +90,8 @@ class Stopwatch:
             return Lap(host, perf_counter() - self._began, reason=STARTED_CUDA)
         wall = self._finished - self._began
         if self._pairs:
-            return Lap(host, wall, max(pair.seconds() for pair in self._pairs))
+            # While another process has the GPU, the first event is recorded late.
+            return Lap(host, wall, max(host, *(pair.seconds() for pair in self._pairs)))
         if reason := presence.why_no_gpu():
             return Lap(host, wall, reason=f"{reason} This is wall time.")
         if reason := presence.why_no_cuda("Waiting for the GPU and timing it"):

@@ -1,30 +1,30 @@
 """The result of a profile."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from gpu_magics.display.blocks import Block, Folded, Headline, Note
+from gpu_magics.cuda.error import CudaError
+from gpu_magics.display.blocks import Block, Headline, Note
 from gpu_magics.display.line_table import LineRow, line_table
-from gpu_magics.display.table import Column, Table
-from gpu_magics.display.units import counted, duration, percent, size
+from gpu_magics.display.units import counted, duration, size
 from gpu_magics.errors import Unavailable
 from gpu_magics.host.notebook import Place
 from gpu_magics.timing import spans
 from gpu_magics.timing.measure.stopwatch import Lap
 from gpu_magics.timing.profile import chrome_trace, profile_tables
 from gpu_magics.timing.profile.by_line import ProfiledRun
+from gpu_magics.timing.profile.kernel_blocks import kernel_blocks
 from gpu_magics.timing.profile.timeline import timeline
 from gpu_magics.timing.profile.verdict import Verdict, find_verdict
 from gpu_magics.timing.result import Options, Result
 
-_MOST_KERNELS = 20
 _MOST_OVERHEAD = 0.05  # as a share of the run
 _FORMATS: dict[str, Callable[[Any], str]] = {
     "busy": duration,
@@ -35,19 +35,32 @@ _FORMATS: dict[str, Callable[[Any], str]] = {
 }
 
 
+class RunFacts(NamedTuple):
+    """What the profiler knows of a run besides its work."""
+
+    traced: bool = True
+    complete: bool = True  # no record is missing
+    warnings: Sequence[str] = ()
+    line_count: int = 0
+    empty_local_totals: Mapping[int, int] = {}
+    failed_launch: CudaError | None = None
+
+
 @dataclass(repr=False, eq=False)
 class Profile(Result):
     """Where one run's time went, in seconds. Without a trace `busy` and `verdict` are None; `notes` says why.
 
     `lines`: line, source, busy, launches, syncs, copied (bytes), host, cell, file.
-    `kernels`: name, calls, total, mean, grid, block, registers, shared (bytes), occupancy, shapes, signature.
-    `verdict`: `.kind`, `.line`, and as a string the whole sentence.
+    `kernels`: name, calls, total, mean, grid, block, registers, shared (bytes), occupancy (theoretical),
+    shapes, signature, spills (bytes a thread), waves, trace_error (the most that tracing added to `total`).
+    `verdict`: `.kind`, `.line`, and as a string the whole sentence. It is None if the run cannot support one.
     """
 
     lines: pd.DataFrame = field(default_factory=pd.DataFrame)
     kernels: pd.DataFrame = field(default_factory=pd.DataFrame)
     verdict: Verdict | None = None
     _run: ProfiledRun | None = None
+    _headline = ""  # in place of a verdict
 
     @cached_property
     def _events(self) -> pd.DataFrame:
@@ -68,26 +81,27 @@ class Profile(Result):
         return file
 
     def _fill_from_run(
-        self,
-        options: Options,
-        lap: Lap,
-        run: ProfiledRun,
-        warnings: list[str],
-        file: Path | None,
-        *,
-        traced: bool,
-        complete: bool,
+        self, options: Options, lap: Lap, run: ProfiledRun, facts: RunFacts, file: Path | None
     ) -> None:
-        self._run = run
+        self._run, warnings, traced = run, list(facts.warnings), facts.traced
         self.lines = profile_tables.lines_frame(run, traced=traced)
-        self.kernels = profile_tables.kernels_frame(run)
+        self.kernels = profile_tables.kernels_frame(run, facts.empty_local_totals)
         if traced:
-            self.busy, length = spans.covered(run.work), lap.elapsed or lap.wall or lap.host
-            if run.overhead > _MOST_OVERHEAD * length:
+            self.busy = spans.covered(run.work)
+            lap = lap._replace(elapsed=lap.elapsed and max(lap.elapsed, self.busy))
+            length = lap.elapsed or lap.wall or lap.host
+            if facts.failed_launch:
+                self._headline, options = (
+                    "A launch failed, so these times leave out its work.",
+                    options._replace(amounts={}, baseline=None),
+                )
+                self._notes.append(Note(str(facts.failed_launch), "bad"))
+            elif run.overhead > _MOST_OVERHEAD * length:
                 taken = duration(run.overhead)
                 warnings.append(f"Other magics took {taken} of this run; profile it alone for a verdict.")
-            elif complete:
-                self.verdict = find_verdict(run, length)
+            elif facts.complete:
+                found = find_verdict(run, length, facts.line_count)
+                self.verdict, self._headline = (None, found) if isinstance(found, str) else (found, "")
         self._fill(options, lap, warnings, np.unique(run.work["device"]).tolist())
         if file and traced:
             try:
@@ -100,9 +114,9 @@ class Profile(Result):
             yield Note(f"{self._title()}not profiled: the block has not run to its end.")
             return
         times = self._times("busy", "elapsed" if self.elapsed is not None else "wall") or self._times("host")
-        if self.verdict:
-            yield Headline(f"{self._title()}{self.verdict}")
-            yield Note(", ".join([*times, *self._totals()]) + ".")
+        if self.verdict or self._headline:
+            yield Headline(f"{self._title()}{self.verdict or self._headline}")
+            yield Note(f"Under the trace: {', '.join([*times, *self._totals()])}.")
         else:
             yield Headline(self._title() + ", ".join(times))
         yield from self._note_blocks()
@@ -110,10 +124,7 @@ class Profile(Result):
         if len(self._run.work):
             yield timeline(self._run)
         if len(self.kernels):
-            title = counted(len(self.kernels), "kernel")
-            if len(self.kernels) > _MOST_KERNELS:
-                title = f"The {_MOST_KERNELS} costliest of {title}; `.kernels` has them all"
-            yield Folded(title, [_kernel_table(self.kernels)], open=len(self.kernels) <= 5)
+            yield from kernel_blocks(self.kernels)
 
     def _totals(self) -> list[str]:
         launches, syncs, copied = self.lines[["launches", "syncs", "copied"]].sum().tolist()
@@ -135,28 +146,3 @@ class Profile(Result):
             for row in self.lines.to_dict("records")  # it turns <NA> into None
         ]
         return line_table(titles, rows)
-
-
-def _kernel_table(kernels: pd.DataFrame) -> Table:
-    titles = ("total", "calls", "mean", "grid", "block", "registers", "shared", "occupancy")
-    rows = [
-        [
-            duration(kernel["total"]),
-            f"{kernel['calls']:,}",
-            duration(kernel["mean"]),
-            _shape(kernel["grid"]) + (f" (+{kernel['shapes'] - 1:,} more)" if kernel["shapes"] > 1 else ""),
-            _shape(kernel["block"]),
-            str(kernel["registers"]),
-            size(kernel["shared"]),
-            percent(kernel["occupancy"]),
-            kernel["name"],  # last, so that a long name hides no figure
-        ]
-        for kernel in kernels.head(_MOST_KERNELS).to_dict("records")
-    ]
-    return Table([*(Column(title, "number") for title in titles), Column("kernel", "code")], rows)
-
-
-def _shape(sizes: tuple[int, ...]) -> str:
-    while len(sizes) > 1 and sizes[-1] == 1:
-        sizes = sizes[:-1]
-    return "×".join(map(str, sizes))

@@ -1,5 +1,6 @@
 """Builds a profile's DataFrames."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,14 @@ from gpu_magics.cuda.cupti.records import COPY, FILL, KERNEL
 from gpu_magics.cuda.hardware import hardware
 from gpu_magics.cuda.kernel_names import demangled, readable
 from gpu_magics.display.dataframes import frame
+from gpu_magics.timing import short_blocks
+from gpu_magics.timing.occupancy import filling
 from gpu_magics.timing.profile.by_line import ProfiledRun, is_stacked_magic
-from gpu_magics.timing.profile.occupancy import occupancy
 
 KINDS = {KERNEL: "kernel", COPY: "copy", FILL: "memset"}
 _KERNEL_COLUMNS = (
     *("name", "calls", "total", "mean", "grid", "block"),
-    *("registers", "shared", "occupancy", "shapes", "signature"),
+    *("registers", "shared", "occupancy", "shapes", "signature", "spills", "waves", "trace_error"),
 )
 
 
@@ -43,8 +45,11 @@ def lines_frame(run: ProfiledRun, *, traced: bool) -> pd.DataFrame:
     return frame(rows, line="int64", source=None, **measured, host="float64", cell="Int64", file=None)
 
 
-def kernels_frame(run: ProfiledRun) -> pd.DataFrame:
-    """Make a row for each kernel, the costliest first, with its costliest launch shape."""
+def kernels_frame(run: ProfiledRun, empty_local_totals: Mapping[int, int]) -> pd.DataFrame:
+    """Make a row for each kernel, the costliest first, with its costliest launch shape.
+
+    `empty_local_totals` has the `local_total` of a kernel that needs no local memory, by device.
+    """
     work = run.work
     kernels = np.flatnonzero(work["kind"] == KERNEL)
     shapes = np.zeros(len(kernels), "i8")  # a number for each combination of name and shape
@@ -61,13 +66,30 @@ def kernels_frame(run: ProfiledRun) -> pd.DataFrame:
         variants = np.flatnonzero(names == name)
         launch = work[examples[variants[np.argmax(totals[variants])]]]
         count, total = int(calls[variants].sum()), float(totals[variants].sum())
-        grid, block = tuple(launch["grid"].tolist()), tuple(launch["block"].tolist())
-        registers, shared = int(launch["registers"]), int(launch["shared"])
-        filled = occupancy(hardware(int(launch["device"])), int(np.prod(block)), registers, shared)
+        shape = tuple(launch["grid"].tolist()), tuple(launch["block"].tolist())
+        gpu, empty = hardware(device := int(launch["device"])), empty_local_totals.get(device)
+        filled, waves = filling(gpu, launch)
+        # CUPTI's figure for one thread is always 0, so it comes from the total for the whole device.
+        spills = (
+            None if empty is None else max(launch["local_total"] - empty, 0) // (gpu.sms * gpu.threads_per_sm)
+        )
+        added = sum(
+            calls[n] * short_blocks.most_added(work[examples[n]], totals[n] / calls[n]) for n in variants
+        )
+        figures = (
+            count,
+            total,
+            total / count,
+            *shape,
+            int(launch["registers"]),
+            int(launch["shared"]),
+            filled,
+        )
         mangled = run.names[name]
-        figures = (count, total, total / count, grid, block, registers, shared, filled, len(variants))
-        rows.append((readable(mangled), *figures, demangled(mangled)))
-    return pd.DataFrame(sorted(rows, key=lambda row: -row[2]), columns=_KERNEL_COLUMNS)
+        rows.append((readable(mangled), *figures, len(variants), demangled(mangled), spills, waves, added))
+    return pd.DataFrame(sorted(rows, key=lambda row: -row[2]), columns=_KERNEL_COLUMNS).astype(
+        {"spills": "Int64"}
+    )
 
 
 def events_frame(run: ProfiledRun) -> pd.DataFrame:

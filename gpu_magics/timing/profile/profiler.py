@@ -2,25 +2,27 @@
 
 import os
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 import numpy as np
 
 from gpu_magics.cuda import presence
 from gpu_magics.cuda.cupti import binding
-from gpu_magics.cuda.cupti.records import CALL, WORK, Records
-from gpu_magics.cuda.cupti.trace import Trace
+from gpu_magics.cuda.cupti.records import Records
+from gpu_magics.cuda.cupti.trace import Trace, own_work
+from gpu_magics.cuda.driver import empty_kernel
+from gpu_magics.cuda.error import CudaError
 from gpu_magics.errors import Unavailable
 from gpu_magics.scopes.follow import follow_scopes
 from gpu_magics.scopes.scope_log import MOST_MOVES, Moves, ScopeLog
+from gpu_magics.timing.gpu_conditions import sharing_warnings
 from gpu_magics.timing.measure.stopwatch import NO_CUDA, Lap, Stopwatch
 from gpu_magics.timing.options import Amount, Baseline, Params, check_options
 from gpu_magics.timing.profile.by_line import attribute_to_lines, running_magic_calls
 from gpu_magics.timing.profile.chrome_trace import writable_path
 from gpu_magics.timing.profile.profile_result import Profile as Profile
-from gpu_magics.timing.trace_records import read_records
-
-_NO_RECORDS = Records(np.empty(0, WORK), np.empty(0, CALL), [])
+from gpu_magics.timing.profile.profile_result import RunFacts
+from gpu_magics.timing.trace_records import failed_launch, read_records
 
 
 class profile:
@@ -60,14 +62,17 @@ class profile:
             except Unavailable as refusal:
                 if not presence.why_no_cuda("Tracing"):  # otherwise the lap gives the reason
                     self._warnings.append(f"Not profiled on the GPU. {refusal}")
+            if self._trace:
+                self._launch_empty_kernels()
             self._stopwatch.prepare()  # again, because the first calls in a trace are slow
             self._now = self._trace.now if self._trace else time.perf_counter_ns
             self._log = ScopeLog(self._now)
-            running = stack.enter_context(follow_scopes("line", self._log.on_move))
+            self._follower = stack.enter_context(follow_scopes("line", self._log.on_move))
             self._stack = stack.pop_all()
-        self._log.clear()  # the profile starts now
-        if running:
-            self._log.on_move(running)
+        self._began = self._now()
+        self._log.clear()
+        if self._follower.first:
+            self._log.on_move(self._follower.first)
         self._stopwatch.start()
         return self._result
 
@@ -76,15 +81,23 @@ class profile:
             if error_type is not None:
                 return
             ended, lap = self._now(), self._stopwatch.stop()
-        self._finish(lap, ended)
+            if stopped := self._follower.why_stopped():
+                self._warnings.append(f"{stopped} The last line that was seen also has all later work.")
+        self._finish(lap, ended, followed=not stopped)
 
-    def _finish(self, lap: Lap, ended: int) -> None:
+    def _launch_empty_kernels(self) -> None:
+        """A trace's first launch is slow. Its record also shows the local memory that every kernel gets."""
+        with own_work(), suppress(CudaError):  # on a full device, for example
+            for context in self._stopwatch.contexts:
+                empty_kernel.launch(context)
+
+    def _finish(self, lap: Lap, ended: int, *, followed: bool) -> None:
         trace = None if lap.wall is None else self._trace  # work that we could not wait for has no times
-        records, why_incomplete = _NO_RECORDS, ""
+        records, why_incomplete = Records(), ""
         if trace:
             records, why_incomplete = read_records(trace, None if lap.reason == NO_CUDA else ended)
-        if why_incomplete and not len(records.work):
-            trace, records = None, _NO_RECORDS
+        if why_incomplete and not len(records.work[records.work["start"] >= self._began]):
+            trace, records = None, Records()
             self._warnings.append(f"Not profiled on the GPU. {why_incomplete}")
         elif why_incomplete:
             self._warnings.append(f"{why_incomplete} These figures leave work out.")
@@ -92,8 +105,19 @@ class profile:
             self._warnings.append(f"Stopped following at {MOST_MOVES:,} lines; later work has no line.")
         own_spans, functions = (trace.own_spans, binding.functions()) if trace else ([], {})
         run = attribute_to_lines(records, self._moves(ended), own_spans, functions)
-        state = {"traced": bool(trace), "complete": not why_incomplete}
-        self._result._fill_from_run(self._options, lap, run, self._warnings, self._file, **state)
+        devices = np.unique(run.work["device"]).tolist() or [each.device for each in self._stopwatch.contexts]
+        empty = [index for index, name in enumerate(records.names) if name == empty_kernel.NAME]
+        facts = RunFacts(
+            traced=bool(trace),
+            complete=followed and not why_incomplete,
+            warnings=[*self._warnings, *sharing_warnings(devices)],
+            line_count=len(self._log),
+            empty_local_totals=dict(
+                records.work[np.isin(records.work["name"], empty)][["device", "local_total"]].tolist()
+            ),
+            failed_launch=failed_launch(records.calls[records.calls["start"] >= run.began]),
+        )
+        self._result._fill_from_run(self._options, lap, run, facts, self._file)
 
     def _moves(self, ended: int) -> Moves:
         """Return the moves up to the end of the block, without those to the line that called our magic.

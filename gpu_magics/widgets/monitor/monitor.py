@@ -15,7 +15,7 @@ import traitlets
 from gpu_magics.display.blocks import Block
 from gpu_magics.display.dataframes import DataFrame
 from gpu_magics.errors import BadType, BadValue
-from gpu_magics.host.forks import fork_guard
+from gpu_magics.host.forks import no_fork
 from gpu_magics.host.notebook import CellRun
 from gpu_magics.memory.cluster.poll import ClusterPoll
 from gpu_magics.memory.live.history import Track
@@ -125,7 +125,7 @@ class MemoryMonitor(NotebookWidget):
     def _tick(self, requested: bool) -> None:
         sample = None
         try:
-            with nullcontext() if self._cluster else fork_guard.reading:
+            with nullcontext() if self._cluster else no_fork:
                 sample = self._read()
         except Exception as error:  # if printed, it would appear under whichever cell ran last
             with self._lock:

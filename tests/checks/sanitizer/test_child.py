@@ -17,8 +17,8 @@ sys.exit(status if status >= 0 else 128 - status)
 """
 PRETEND = """
 import sys, gpu_magics as gm
-from gpu_magics.checks.status import failures
-failures.why_nothing_to_check = lambda: None
+from gpu_magics.checks.sanitizer import run
+run.why_nothing_to_check = lambda: None
 """
 
 

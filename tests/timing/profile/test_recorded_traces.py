@@ -19,10 +19,12 @@ from gpu_magics.cuda.hardware import Hardware
 from gpu_magics.host.notebook import Place
 from gpu_magics.scopes.scope import Scope
 from gpu_magics.scopes.scope_log import Moves
+from gpu_magics.timing import short_blocks
 from gpu_magics.timing.measure.stopwatch import Lap
+from gpu_magics.timing.occupancy import blocks_per_sm
 from gpu_magics.timing.options import check_options
 from gpu_magics.timing.profile import by_line, profile_tables
-from gpu_magics.timing.profile.occupancy import occupancy
+from gpu_magics.timing.profile.profile_result import RunFacts
 from gpu_magics.timing.profile.timeline import timeline
 from gpu_magics.timing.profile.verdict import find_verdict
 from tests.timing.profile.record import FILE
@@ -46,10 +48,7 @@ def replay(scenario):
         lambda address: saved["sizes"].get(str(ctypes.c_uint32.from_address(address).value), 0),
         lambda address: saved["names"][str(address)],
     )
-    work, calls = zip(*map(decoder.decode, buffers), strict=True)
-    traced = records.Records(
-        records.joined(work, records.WORK), records.joined(calls, records.CALL), decoder.names
-    )
+    traced = records.merged(list(map(decoder.decode, buffers)), decoder.names)
     places = [Place(*each) for each in saved["places"]]
     scopes = [None, *(Scope("line", (place.file, place.line), None) for place in places[1:])]
     moves = Moves(np.array(saved["times"]), np.array(saved["where"]), scopes)
@@ -58,9 +57,10 @@ def replay(scenario):
     with (
         mock.patch.object(by_line, "_places", return_value=places),
         mock.patch.object(profile_tables, "hardware", gpu),
+        mock.patch.object(short_blocks, "hardware", gpu),
     ):
         run = by_line.attribute_to_lines(traced, moves, saved["own_spans"], functions)
-        result._fill_from_run(options, Lap(*saved["lap"]), run, [], None, traced=True, complete=True)
+        result._fill_from_run(options, Lap(*saved["lap"]), run, RunFacts(line_count=len(moves.times)), None)
     return result
 
 
@@ -137,7 +137,7 @@ def test_real_kernel_names_are_short_and_say_what_they_do():
     [(32, 16, 0, 32), (1024, 32, 0, 2), (1024, 33, 0, 1), (128, 168, 0, 3), (128, 16, 100 * 1024, 2)],
 )
 def test_occupancy_meets_each_limit_of_an_sm(threads, registers, shared, blocks):
-    assert occupancy(gpu(), threads, registers, shared) == blocks * threads / 2048
+    assert blocks_per_sm(gpu(), threads, registers, shared) == blocks
 
 
 def test_the_timeline_has_a_lane_for_each_stream_and_no_script():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpu_magics.checks.lines.failed_calls import Call, unhandled
+from gpu_magics.cuda.failed_calls import Call, unhandled
 
 
 @pytest.mark.parametrize(

@@ -1,43 +1,17 @@
 """Reading a trace for the failed calls that no library raised, and for the kernels behind a fault."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
-
 import numpy as np
 
-from gpu_magics.checks.status.failures import OUT_OF_MEMORY, is_failed_work, library_of
 from gpu_magics.cuda.cupti import binding
 from gpu_magics.cuda.cupti.records import KERNEL, Records
 from gpu_magics.cuda.cupti.trace import Trace
+from gpu_magics.cuda.driver.calls import NOT_READY
+from gpu_magics.cuda.failed_calls import Call, unhandled
 from gpu_magics.cuda.kernel_names import readable
 from gpu_magics.scopes.scope import Scope
 from gpu_magics.scopes.scope_log import ScopeLog
-
-_NO_CONTEXT, _NOT_READY = 201, 600
-
-
-class Call(NamedTuple):
-    name: str
-    result: int
-    correlation: int
-
-
-def unhandled(calls: Sequence[Call]) -> Iterator[Call]:
-    """Yield the failures among one line's calls, except those that their caller handled."""
-    by_runtime = {call.correlation for call in calls if library_of(call.name) == "runtime"}
-    for position, call in enumerate(calls):
-        if not is_failed_work(call.name, call.result):
-            continue
-        if library_of(call.name) == "driver" and call.correlation in by_runtime:
-            continue  # part of a runtime call, which is reported instead
-        later = calls[position + 1 :]
-        read = any(each.name == "cudaGetLastError" and each.result == call.result for each in later)
-        retried = call.result in (OUT_OF_MEMORY, _NO_CONTEXT) and any(
-            each.name == call.name and not each.result for each in later
-        )
-        # A failed launch always counts: C++ often returns `cudaGetLastError()` to a caller that ignores it.
-        if "Launch" in call.name or not (read or retried):
-            yield call
+from gpu_magics.timing import spans
+from gpu_magics.timing.trace_records import queue_times
 
 
 class CallWatch:
@@ -45,6 +19,8 @@ class CallWatch:
         self.trace = trace
         self.log = ScopeLog(trace.now)
         self.incomplete = False
+        self._streams: set[int] = set()  # that the user's code gave work to
+        self._lines_with_work = self._own_spans_read = 0
         self._raised: set[int] = set()  # positions in the log
 
     def line_raised(self) -> None:
@@ -53,8 +29,10 @@ class CallWatch:
 
     def take_failures(self) -> list[tuple[Scope, Call]]:
         """Return the unhandled failures since the last time, with their lines. The devices must be idle."""
-        calls, failures = self._drain(force=False).calls, []
-        if (failed := (calls["result"] != 0) & (calls["result"] != _NOT_READY)).any():
+        records, failures = self._drain(force=False), []
+        calls = records.calls
+        self._note_streams(records)
+        if (failed := (calls["result"] != 0) & (calls["result"] != NOT_READY)).any():
             moves = self.log.moves()
             positions = moves.move_at(calls["start"])
             for position in sorted(set(positions[failed].tolist()) - self._raised):
@@ -65,6 +43,22 @@ class CallWatch:
         self.log.clear()
         self._raised.clear()
         return failures
+
+    @property
+    def serialized_streams(self) -> int:
+        """The number of streams, if our waits came between the work of several. Otherwise 0."""
+        return len(self._streams) if len(self._streams) > 1 and self._lines_with_work > 1 else 0
+
+    def _note_streams(self, records: Records) -> None:
+        own_spans = self.trace.own_spans[self._own_spans_read :]
+        self._own_spans_read += len(own_spans) // 2 * 2
+        if len(records.work):
+            queued, _ = queue_times(records)
+            users = spans.span_index(own_spans, queued) < 0
+            self._streams.update(
+                (records.work["device"].astype("i8") << 32 | records.work["stream"])[users].tolist()
+            )
+            self._lines_with_work += len(np.unique(self.log.moves().move_at(queued[users])))
 
     def unfinished_kernels(self) -> list[str]:
         """After a fault, name the running line's kernels that are not known to have finished."""

@@ -1,0 +1,72 @@
+"""How a profile's kernels are shown: a table, and a note for each thing that its figures could hide."""
+
+from collections.abc import Iterator
+from math import prod
+from typing import Any
+
+import pandas as pd
+
+from gpu_magics.display.blocks import Block, Folded, Note
+from gpu_magics.display.table import Column, Table
+from gpu_magics.display.units import counted, duration, listing, percent, size
+from gpu_magics.timing import short_blocks
+
+_MOST_KERNELS = 20
+_NOTABLE_SHARE = 0.2  # of the time of all kernels
+_SMALL_GRID = 0.5  # waves
+_TOO_SHORT_TO_MATTER = 20e-6  # such a kernel costs about as much as its launch
+
+
+def kernel_blocks(kernels: pd.DataFrame) -> Iterator[Block]:
+    shown, total = kernels.head(_MOST_KERNELS).to_dict("records"), kernels["total"].sum()
+    added = kernels["trace_error"].sum() if "trace_error" in kernels else 0  # the release's profiles lack it
+    if marked := [each["name"] for each in shown if _is_overstated(each)]:
+        whole = (
+            f", and busy time by up to {percent(added / total)}" if short_blocks.matters(added, total) else ""
+        )
+        yield Note(
+            f"Tracing slows kernels with many short blocks. The times of {listing(marked, 2)}, marked ≤, may "
+            f"be too high{whole}. `--bench` corrects that."
+        )
+    for each in shown:
+        is_notable = each["total"] >= _NOTABLE_SHARE * total and each["mean"] > _TOO_SHORT_TO_MATTER
+        if is_notable and each.get("waves", 1) < _SMALL_GRID:
+            blocks, fit = counted(prod(each["grid"]), "block"), round(prod(each["grid"]) / each["waves"])
+            yield Note(f"`{each['name']}` cannot fill the GPU: it has {blocks}, and {fit:,} fit at once.")
+    title = counted(len(kernels), "kernel")
+    if len(kernels) > _MOST_KERNELS:
+        title = f"The {_MOST_KERNELS} costliest of {title}; `.kernels` has them all"
+    yield Folded(title, [_table(shown)], open=len(kernels) <= 5)
+
+
+def _is_overstated(kernel: Any) -> bool:
+    return short_blocks.matters(kernel.get("trace_error", 0), kernel["total"], kernel["calls"])
+
+
+def _table(kernels: list[Any]) -> Table:
+    rows = []
+    for kernel in kernels:
+        mark, others = "≤ " if _is_overstated(kernel) else "", kernel["shapes"] - 1
+        rows.append(
+            {
+                "total": mark + duration(kernel["total"]),
+                "calls": f"{kernel['calls']:,}",
+                "mean": mark + duration(kernel["mean"]),
+                "grid": _shape(kernel["grid"]) + (f" (+{others:,} more)" if others else ""),
+                "block": _shape(kernel["block"]),
+                "registers": str(kernel["registers"]),
+                "spills": size(kernel["spills"]) if kernel.get("spills") else "",
+                "shared": size(kernel["shared"]),
+                "theoretical occupancy": percent(kernel["occupancy"]),
+                "kernel": kernel["name"],  # last, so that a long name hides no figure
+            }
+        )
+    titles = [title for title in rows[0] if any(row[title] for row in rows)]
+    columns = [Column(title, "code" if title == "kernel" else "number") for title in titles]
+    return Table(columns, [[row[title] for title in titles] for row in rows])
+
+
+def _shape(sizes: tuple[int, ...]) -> str:
+    while len(sizes) > 1 and sizes[-1] == 1:
+        sizes = sizes[:-1]
+    return "×".join(map(str, sizes))
