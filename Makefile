@@ -12,7 +12,7 @@ demo: .venv-demo/installed
 	.venv-demo/bin/jupyter lab $(JUPYTER_FLAGS) notebooks/tour.ipynb
 
 test: lint
-	.venv/bin/pytest -m "not install and not gpu" $(PYTEST_FLAGS)
+	.venv/bin/pytest -m "not install and not gpu and not whole_gpu" $(PYTEST_FLAGS)
 
 lint: .venv/installed
 	.venv/bin/ruff check .
@@ -21,7 +21,7 @@ lint: .venv/installed
 	.venv/bin/lint-imports
 
 test-floors: .venv-floors/installed
-	.venv-floors/bin/pytest -m "not browser and not install and not gpu" $(PYTEST_FLAGS)
+	.venv-floors/bin/pytest -m "not browser and not install and not gpu and not whole_gpu" $(PYTEST_FLAGS)
 
 test-install: .venv/installed
 	.venv/bin/pytest -m install $(PYTEST_FLAGS)

@@ -25,8 +25,12 @@ def why_no_gpu():
     return child.stderr.strip().splitlines()[-1][:120] if child.returncode else None
 
 
+def needs_gpu(item):
+    return item.get_closest_marker("gpu") or item.get_closest_marker("whole_gpu")
+
+
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and why_no_gpu():
+    if needs_gpu(item) and why_no_gpu():
         pytest.skip(f"needs a GPU: {why_no_gpu()}")
     if item.get_closest_marker("no_gpu") and not why_no_gpu():
         pytest.skip("needs a machine without a GPU")
@@ -35,7 +39,7 @@ def pytest_runtest_setup(item):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.skipped and item.get_closest_marker("gpu") and item.config.getoption("--require-gpu"):
+    if report.skipped and needs_gpu(item) and item.config.getoption("--require-gpu"):
         report.outcome, report.longrepr = "failed", f"--require-gpu: {report.longrepr[-1]}"
     return report
 

@@ -24,9 +24,7 @@ def pickle_recipe(value: Any, differs: Callable[[str], None]) -> PickleRecipe:
     fields = value.__getstate__()
     source = fields["code"] or Path(fields["file_path"]).read_text("latin-1")
     if fields["file_path"]:
-        differs(
-            f"`{Path(fields['file_path']).name}` was read again, and may have been rebuilt since it was loaded."
-        )
+        differs(f"`{Path(fields['file_path']).name}` was read again, and may have been rebuilt.")
     if re.search(r'#\s*include\s*"', fields["code"] or ""):
         differs("A kernel's own headers were read again, and variables that they declare were not copied.")
     state = read_state(module, {*re.findall(r"[A-Za-z_]\w*", source), fields.get("name", "")} - {""})

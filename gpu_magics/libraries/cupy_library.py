@@ -204,9 +204,7 @@ class CuPy(Borrower):
         if not issubclass(kind, cupy.ndarray):
             return None
         if type(getattr(value.data.mem, "_owner", None)) is cupy.cuda.function.Module:
-            differs(
-                "An array over a kernel's variable is only a copy, so writing to it does not set that variable."
-            )
+            differs("An array over a kernel's variable became a copy, so writing to it sets no variable.")
         address, layout = value.data.ptr, (value.shape, value.strides, value.dtype)
         if isinstance(value.base, cupy.ndarray):
             return _view, (value.base, address - value.base.data.ptr, *layout)

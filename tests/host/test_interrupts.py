@@ -1,9 +1,12 @@
+import ctypes
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from gpu_magics.host import interrupts
+from gpu_magics.host.callbacks import cannot_raise
 
 
 def press():
@@ -80,3 +83,31 @@ def test_an_interrupt_in_a_magics_clean_up_leaves_no_line_hook(kernel):
     for magic in "%%cudacheck", "%%gpumem --lines", "%%cudatime --profile":
         assert kernel.attempt(f"{magic}\nx = 1").error == "KeyboardInterrupt"
         assert kernel.get("len(line_follower._followers)") == 0
+
+
+def test_an_interrupt_in_a_ctypes_callback_lets_it_finish_and_then_ends_a_sleep():
+    steps = []
+
+    @ctypes.CFUNCTYPE(None)
+    @cannot_raise
+    def callback():
+        press()
+        time.sleep(0.01)
+        steps.append("callback")
+
+    def work():
+        callback()
+        time.sleep(30)
+        steps.append("slept")
+
+    with pytest.raises(KeyboardInterrupt), interrupts.handled():
+        work()
+    time.sleep(0.02)  # a second interrupt would end the test here
+    assert steps == ["callback"]
+
+
+def test_an_interrupt_in_the_last_callback_is_raised_once_when_the_block_ends():
+    callback = ctypes.CFUNCTYPE(None)(cannot_raise(lambda: press()))
+    with pytest.raises(KeyboardInterrupt), interrupts.handled():
+        callback()
+    time.sleep(0.02)

@@ -44,7 +44,8 @@ def test_cudamalloc_is_outside_the_pools_and_a_growing_pool_is_not(machine):
     with track_memory() as usage:
         machine.static_runtime.cudaMalloc(3 * GIB)
         machine.library.allocate(GIB)
-    assert (usage.delta, usage.outside, usage.exact) == (GIB, 3 * GIB, False)
+    assert (usage.delta, usage.outside, usage.peak, usage.exact) == (GIB, 3 * GIB, 4 * GIB, True)
+    assert "+1.00 GiB in the pools and +3.00 GiB by cudaMalloc, peak +4.00 GiB." in repr(usage)
 
 
 def test_a_block_that_runs_out_of_memory_is_measured(machine):

@@ -255,7 +255,7 @@ def test_watch_leaves_pytorchs_peak_alone(gpu):
     gpu.run("torch.empty(GIB // 4, device='cuda');\n%gpumem --watch on")
     text = gpu.run("leak = cp.empty(64 * MIB, 'u1')").text
     gpu.run("%gpumem --watch off")
-    assert "+64.0 MiB, peak +64.0 MiB" in text
+    assert "+64.0 MiB, peak +64.0 MiB (pools only)" in text
     assert gpu.get("torch.cuda.max_memory_allocated()") >= GIB
 
 

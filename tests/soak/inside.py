@@ -11,7 +11,7 @@ from traceback import walk_stack
 import psutil
 from IPython import get_ipython
 
-from gpu_magics.cuda.cupti import attachment, trace
+from gpu_magics.cuda.cupti import own_memory
 from gpu_magics.host import notebook
 
 
@@ -53,12 +53,6 @@ class Work:
             spin(0.005)
         signal.setitimer(signal.ITIMER_REAL, seconds)
 
-    def use_up_finalizations(self):
-        """Each loses some of CUPTI's memory, so the device's bytes are steady only after the last."""
-        for _ in range(attachment.MOST_FINALIZATIONS if self.gpu else 0):
-            with trace.Trace():
-                pass
-
     def left_over(self):
         import ipywidgets
 
@@ -91,7 +85,10 @@ class Work:
             "allocator": self.xp.cuda.get_allocator() == pool.malloc,
             "memory hooks": len(self.xp.cuda.memory_hook.get_memory_hooks()),
             "pool bytes": [pool.total_bytes(), torch.cuda.memory_reserved()],
-            "device bytes": [each.usedGpuMemory for each in processes if each.pid == os.getpid()],
+            # CUPTI loses memory whenever it is finalized, which the ledger shows in a row of its own.
+            "device bytes": [
+                each.usedGpuMemory - own_memory.held(0) for each in processes if each.pid == os.getpid()
+            ],
         }
 
 

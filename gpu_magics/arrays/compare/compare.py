@@ -57,7 +57,7 @@ def compare(
     Each side is a dense array on any device or the host, a Series or DataFrame (by position), or a list.
     Shapes must match. By default `rtol` suits the less precise type (0 for integers), and `atol` is
     `rtol` times the lower quartile of `|expected|` (for complex data, at least 1/64 of its peak; for 16-bit
-    precision and values of both signs, four times as much), plus the rounding of a text file that `load` read.
+    precision and values of both signs, four times as much). It also allows for a text dump's rounding.
     """
     for name, tolerance in ("rtol", rtol), ("atol", atol):
         if tolerance is not None and not (
@@ -202,8 +202,9 @@ def _hint(found: _Findings, rtol: float, scale: Scale | None, actual: Dense) -> 
             f"float32. If that is intended, pass `rtol={TF32_RTOL:g}`."
         )
     if found.max_abs <= (atol := rtol * found.max_expected):
+        atol *= 1.05  # so that two digits never round it down
         return (
             f"Every difference is within rtol of the largest value, {found.max_expected:.3g}. "
-            f"If that is the scale that matters, pass `atol={1.05 * atol:.2g}`."  # so that it is not rounded down
+            f"If that is the scale that matters, pass `atol={atol:.2g}`."
         )
     return ""

@@ -60,7 +60,7 @@ def scale_of(array: Dense) -> Scale | None:
         sizes = np.abs(values if values.dtype.kind in "fc" else values.astype(np.float64))
         found = np.frexp(sizes[(sizes > 0) & (sizes < np.inf)])[1].clip(_EXPONENTS[0], _EXPONENTS[-2])
         signs = [(values.real < 0).any(), (values.real > 0).any()]
-        return np.r_[np.bincount(found - _EXPONENTS[0], minlength=len(_EXPONENTS)), signs]
+        return np.append(np.bincount(found - _EXPONENTS[0], minlength=len(_EXPONENTS)), signs)
 
     counts = reduce(np.add, map_chunks(exponents, array.shape), np.zeros(len(_EXPONENTS) + 2, np.int64))
     below, both_signs = counts[:-2].cumsum(), bool(counts[-2:].all())

@@ -33,8 +33,8 @@ _MAX_ERRORS = 20
 _SHORT_WAITS_UNTIL_FAST = 10
 _SHORT_SECONDS, _INTERVAL_SECONDS = 0.002, 0.02
 _NO_TRACE = (
-    "Failed calls inside a library with a static runtime were not seen, and the waits can hide a race between "
-    "streams."
+    "Failed calls inside a library with a static runtime were not seen, and the waits can hide a race "
+    "between streams."
 )
 
 

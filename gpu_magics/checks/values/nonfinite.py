@@ -78,7 +78,7 @@ class NonFiniteWatch:
 
     def unseen(self) -> Iterator[str]:
         if not self.scanned:
-            yield f"Nothing was checked for {self.sought}, because no variable here held a floating-point array."
+            yield f"Nothing was checked for {self.sought}, because no variable held a floating-point array."
         if self._skipped:
             yield f"Not dense, so not checked: {listing(sorted(self._skipped), 4)}."
 

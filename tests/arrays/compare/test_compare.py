@@ -136,3 +136,48 @@ def test_a_result_keeps_no_array():
 def test_refusals(expected, options, error, words):
     with pytest.raises(error, match=words):
         compare(np.ones(3), expected, **options)
+
+
+def test_a_pass_that_rests_on_our_atol_says_so_first():
+    values = np.arange(2**22, dtype="f4")
+    result = compare(values + 1, values)
+    assert (bool(result), result.excused) == (True, 3)
+    assert repr(result).startswith(
+        "Close only by the default atol of 62.91: 3 small values are wrong by half"
+    )
+    assert repr(compare(values + 1, values, atol=2)).startswith("Close: all")
+
+
+def as_tf32(values, *, truncate):
+    bits = values.view("u4")
+    return ((bits if truncate else bits + 0x1000) & 0xFFFFE000).view("f4")
+
+
+@pytest.mark.parametrize(("side", "depth"), [(16, 16), (200, 3000), (2048, 256)])
+@pytest.mark.parametrize("scale", [1, 1.2, 1.4, 1.7])
+def test_tf32_and_float16_products_pass_at_any_size_and_one_wrong_element_fails(side, depth, scale):
+    a, b = np.random.default_rng(0).normal(size=(2, side, depth)).astype("f4")
+    a *= scale
+    reference = a @ b.T
+    half = (a.astype("f2").astype("f4") @ b.astype("f2").astype("f4").T).astype("f2")
+    assert compare(half, reference)
+    for truncate in False, True:
+        product = as_tf32(a, truncate=truncate) @ as_tf32(b, truncate=truncate).T
+        assert "look like TF32" in compare(product, reference).hint
+        assert compare(product, reference, rtol=2e-3)
+    product[3, 5] += 0.02 * reference.std()
+    assert compare(product, reference, rtol=2e-3).worst.index.tolist() == [(3, 5)]
+    assert "TF32" not in compare(product, reference).hint
+
+
+def test_a_suggested_atol_always_passes():
+    for largest in np.random.default_rng(0).uniform(1e3, 1e4, 200):
+        expected = np.array([largest, *[1e-3] * 9])
+        actual = expected + np.eye(10)[1] * 0.999e-12 * largest
+        assert compare(
+            actual, expected, atol=float(re.search("`atol=(.*)`", compare(actual, expected).hint)[1])
+        )
+
+
+def test_empty_arrays_are_not_called_equal():
+    assert repr(compare([], [])).startswith("Nothing to compare")

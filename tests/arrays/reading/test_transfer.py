@@ -97,3 +97,13 @@ def test_every_read_waits_first_and_is_refused_during_a_capture(stand_in, monkey
     with pytest.raises(RuntimeError, match="during a CUDA graph capture"):
         to_numpy(stand_in(np.zeros(size)))
     assert stand_in.reads == []
+
+
+def test_a_card_too_full_for_another_stream_is_still_read(stand_in, machine):
+    copy = machine.driver.cuMemcpyAsync
+    out_of_memory, legacy_stream = (2,), 1
+    machine.driver.cuMemcpyAsync = lambda *given: (
+        copy(*given) if given[-1] == legacy_stream else out_of_memory
+    )
+    values = np.arange(2**23, dtype="f4")
+    np.testing.assert_array_equal(to_numpy(stand_in(values)), values)

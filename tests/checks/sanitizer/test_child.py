@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 import sys
 
 import psutil
@@ -151,3 +152,19 @@ def test_a_function_with_its_closure(kernel):
 @pytest.mark.parametrize("arguments", ["3", "'n', 'leakcheck'", "'n', timeout=0", "'n', setup=print"])
 def test_bad_arguments(kernel, arguments):
     assert kernel.attempt(f"gm.sanitize({arguments})").error in ("BadType", "BadValue")
+
+
+def test_a_library_that_was_rebuilt_is_named_in_the_first_line(kernel, tmp_path):
+    def build(answer):
+        source = f"int answer(void) {{ return {answer}; }}"
+        subprocess.run(
+            ["cc", "-shared", "-xc", "-", "-o", tmp_path / "libmine.so"], input=source.encode(), check=True
+        )
+
+    build(1)
+    kernel.run(f"import ctypes; mine = ctypes.CDLL({str(tmp_path / 'libmine.so')!r})")
+    assert kernel.run("%%cudacheck --sanitize\nmine.answer()").text.startswith("memcheck found nothing. ")
+    build(2)
+    reply = kernel.run("%%cudacheck --sanitize\nmine.answer()")
+    assert (reply.stdout, kernel.get("mine.answer()")) == ("2\n", 1)
+    assert "`libmine.so` was rebuilt after this process loaded it" in reply.text.splitlines()[0]

@@ -34,13 +34,18 @@ def fault_in(kernel, body, flags="--nan"):
         ("try:\n    y = x / x\n    ran += [4]\nexcept Exception:\n    pass", 3, []),
         ("y = np.empty(3)\ny[:] = 0\ny /= y", 4, []),
         ("def g():\n    for i in 1, 0:\n        y = x * i / i\n        yield i\nran += list(g())", 4, []),
+        ("ran += [2]\n%time y = x / x\nran += [4]", 3, [2]),
+        ("exec('x /= x')\nran += [3]", 2, []),
+        ("v = (x / x).sum().item()\nran += [3]", 2, []),
+        ("losses = []\nfor i in 1, 0:\n    losses.append(float(x.sum() * i / i))\n    ran += [i]", 4, [1]),
         ("import asyncio\nawait asyncio.sleep(0)\ny = x / x\nran += [5]", 4, []),
     ],
 )  # fmt: skip
 def test_it_stops_at_the_innermost_line(host, body, line, ran):
     found, really_ran, reply = fault_in(host, body)
     assert (found, really_ran) == (line, ran)
-    assert f"--> {line}  {body.splitlines()[line - 2].strip()}" in reply.traceback
+    if "%time" not in body:  # IPython keeps only its translation of a magic
+        assert f"--> {line}  {body.splitlines()[line - 2].strip()}" in reply.traceback
     assert "gpu_magics" not in reply.traceback
 
 
@@ -67,12 +72,19 @@ def test_a_function_from_an_earlier_cell_is_followed(host):
         "def empty(n): return np.full(n, np.nan)\ny = empty(\n    3,\n)\nn = 1",
         "y = old[1:]\nn = old.size",
         "old[0] = 1\nn = 1",
-        "whole = np.arange(3)\ntext = np.array(['nan'])",
+        "whole = np.arange(3)\ntext = np.array(['nan'])\nn = x.size",
+        "best = float('nan')\nn = x.size",
+        "missing = old[0] + 1\nn = float(x.sum())",
     ],
 )
 def test_no_alarm(host, body):
     host.run("old = np.full(3, np.nan)")
     assert "No new NaN" in host.run(f"%%cudacheck --nan\n{body}").text
+
+
+def test_having_seen_nothing_is_not_called_clean(host):
+    text = host.run("%%cudacheck --nan\nn = (np.ones(3) / 0 * 0).size").text
+    assert text.startswith("Nothing to check. Nothing was checked for NaN")
 
 
 def test_warn_runs_on_and_reports_each_line_once(host):

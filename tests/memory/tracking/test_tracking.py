@@ -115,7 +115,9 @@ def test_a_foreign_allocation_shows_between_two_quick_readings(machine, pools):
 def watched(watch, library, *steps):
     watch.begin()
     change(library, *steps)
-    return figures(watch.end().usage)
+    usage = watch.end().usage
+    assert not usage.exact  # a watch does not see cudaMalloc
+    return figures(usage)[0], not usage.span.qualifier
 
 
 def test_a_watched_cell_is_not_charged_with_what_came_before_it(pools):
@@ -131,8 +133,8 @@ def test_a_script_gets_a_line_for_each_step_until_the_watch_is_closed(pools, cap
             with watch.step():
                 change(pools[0], 3, -2)
     assert capsys.readouterr().out.splitlines() == [
-        "GPU memory: +1.00 GiB, peak +3.00 GiB; 1.00 GiB in use.",
-        "GPU memory: +1.00 GiB, peak +3.00 GiB; 2.00 GiB in use (+2.00 GiB since watching began).",
+        "GPU memory: +1.00 GiB, peak +3.00 GiB (pools only); 1.00 GiB in use.",
+        "GPU memory: +1.00 GiB, peak +3.00 GiB (pools only); 2.00 GiB in use (+2.00 GiB since watching began).",
     ]
     with pytest.raises(ValueError, match="this watch is closed"), watch.step():
         pass

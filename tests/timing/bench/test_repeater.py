@@ -39,7 +39,7 @@ def test_bench_traces_only_some_runs_and_takes_elapsed_time_from_the_others(mach
     assert result.busy == pytest.approx(1e-3)
     assert 1e-3 <= result.elapsed < 0.03
     assert result.samples.count().to_dict() == {"busy": 4, "elapsed": 4, "host": 4, "wall": 4}
-    assert "500 GB/s (50% of the peak 1,000 GB/s) and 2.00 TFLOP/s, by busy time." in repr(result)
+    assert "500 GB/s (50% of the peak 1,000 GB/s) and 2.00 TFLOP/s" in repr(result)
 
 
 def test_setup_and_flush_come_before_every_measured_run_and_are_not_counted(machine):

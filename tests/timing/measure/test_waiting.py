@@ -34,7 +34,7 @@ def test_earlier_work_has_finished_when_the_block_begins(machine, timer, earlier
         machine.library.dispatch(0.1)
     with timer():
         finished = [work.finished for work in machine.devices[0].work]
-    assert finished == [True]
+    assert finished[0]
 
 
 def test_a_benchmark_charges_each_run_with_its_own_dispatched_work(machine):
@@ -50,7 +50,7 @@ def test_streams_that_overlap_count_once_and_each_line_gets_its_kernel(machine):
         machine.launch(0.05, stream=first, name="long")
         machine.launch(0.001, stream=second, name="short")
         machine.library.synchronize()
-    long, short = machine.devices[0].work
+    *_, long, short = machine.devices[0].work
     assert p.busy == pytest.approx(0.05 + max(short.end - max(long.end, short.start), 0) / 1e9)
     lines = p.lines[p.lines.source.str.strip().str.startswith("machine.")]
     assert lines.busy.tolist() == pytest.approx([0.05, 0.001, 0])

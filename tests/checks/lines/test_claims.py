@@ -1,0 +1,76 @@
+"""All-clears that must not be given, on the stand-in."""
+
+import sys
+
+import pytest
+
+from gpu_magics import checked, profile, track_memory
+from tests.stand_in.device import ILLEGAL_ADDRESS
+from tests.support.child import run_python
+
+
+def first_line(report):
+    return repr(report).splitlines()[0]
+
+
+def test_waits_between_two_streams_are_said_to_hide_a_race(machine):
+    side = machine.stream()
+    with checked() as two:
+        machine.launch(stream=side)
+        machine.launch()
+    with checked() as one:
+        machine.launch(stream=side)
+        machine.launch(stream=side)
+    assert "serialized 2 streams, which can hide a race" in first_line(two)
+    assert (two.tone, one.tone) == ("warning", "good")
+
+
+def test_without_a_trace_the_first_line_says_what_was_not_seen(machine):
+    machine.cupti.installed = False
+    with checked() as report:
+        machine.launch(block=(2048, 1, 1))
+    assert "static runtime were not seen" in first_line(report)
+
+
+def test_no_array_is_not_called_free_of_nan(machine):
+    with checked(nan=True) as report:
+        machine.launch()
+    assert first_line(report).startswith("No CUDA error. Nothing was checked for NaN")
+
+
+def overflow():
+    overflow()
+
+
+def test_after_a_recursion_error_lines_are_followed_or_the_result_says_not(machine):
+    with track_memory(lines=True) as usage, profile() as p, checked(raises=False) as report:
+        try:  # noqa: SIM105
+            overflow()
+        except RecursionError:
+            pass
+        machine.launch(fault=ILLEGAL_ADDRESS)
+    if sys.version_info >= (3, 12):
+        assert "ILLEGAL_ADDRESS" in report.error.place.source
+    else:
+        assert report.error.line is None
+        assert all("stopped reporting lines" in repr(result) for result in (usage, p, report))
+
+
+def test_torch_compile_never_compiles_our_code(tmp_path):
+    pytest.importorskip("torch")
+    (script := tmp_path / "script.py").write_text("""if True:
+        import gpu_magics as gm
+        with gm.checked(nan=True):
+            import torch
+            def broken(x):
+                y = x.sin()
+                print(end="")
+                return y.cos()
+            compiled, x = torch.compile(broken, backend="eager"), torch.ones(3)
+            compiled(x)
+        for block in gm.checked(nan=True), gm.profile(), gm.track_memory(lines=True):
+            with block:
+                compiled(x)
+        print(torch._dynamo.utils.counters["frames"]["total"])
+    """)
+    assert run_python(f"import runpy; runpy.run_path({str(script)!r})").stdout == "2\n"

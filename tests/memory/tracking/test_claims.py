@@ -1,0 +1,133 @@
+"""Peaks and headroom that a simpler method would get wrong, on the stand-in."""
+
+import random
+
+import numpy as np
+
+from gpu_magics import memory_report, release_memory, track_memory
+from gpu_magics.cuda.cupti.records import BLOCK
+from gpu_magics.libraries.base import Allocation, Pool
+from gpu_magics.memory.tracking.unpooled import without_pools
+from tests.stand_in.device import CONTEXT_BYTES
+from tests.stand_in.library import Array
+from tests.stand_in.nvml import GIB
+
+
+def scratch(machine, size):
+    machine.static_runtime.cudaFree(machine.static_runtime.cudaMalloc(size)[1])
+
+
+def test_a_short_cudamalloc_is_the_exact_peak(machine):
+    with track_memory() as usage:
+        scratch(machine, 8 * GIB)
+    assert (usage.delta, usage.peak_increase, usage.exact) == (0, 8 * GIB, True)
+    assert usage.headroom == 72 * GIB - CONTEXT_BYTES
+
+
+def test_without_cupti_the_line_says_pools_only(machine):
+    machine.cupti.installed = False
+    with track_memory() as usage:
+        scratch(machine, 8 * GIB)
+    assert not usage.exact
+    assert repr(usage).startswith("GPU memory in use: no change, peak +0 B (pools only).")
+
+
+def test_a_pools_own_calls_of_cudamalloc_count_once(machine):
+    with track_memory() as usage:
+        machine.library.empty(2 * GIB)
+        release_memory()
+        machine.library.empty(GIB)
+    assert (usage.peak_increase, usage.exact) == (2 * GIB, True)
+
+
+def test_the_peak_outside_the_pools_is_never_too_low_and_is_right_unless_it_is_a_bound():
+    rng, bounds = random.Random(0), set()
+    for _ in range(2000):
+        live = {address: (rng.random() < 0.5, rng.randint(1, 9)) for address in range(rng.randrange(3))}
+        events, pooled, level, peak = [], [0, 0], 0, 0
+        for time in range(rng.randrange(7)):
+            if (address := rng.randrange(5)) in live:
+                is_pool, size = live.pop(address)
+                size = -size
+            else:
+                is_pool, size = live[address] = rng.random() < 0.5, rng.randint(1, 9)
+            events.append((time, address, size, 0, False))
+            pooled[size < 0] += abs(size) * is_pool
+            level += size * (not is_pool)
+            peak = max(peak, level)
+        found = without_pools(np.array(events, BLOCK), *pooled)
+        assert found.in_use == level
+        assert found.peak >= peak if found.bound else found.peak == peak, events
+        bounds.add(found.bound)
+    assert bounds == {True, False}
+
+
+def test_a_reset_by_the_users_code_loses_no_peak(machine):
+    library, pool = machine.library, machine.library.device_pools[0]
+    with track_memory() as usage:
+        library.empty(GIB)
+        library._counter.before_reset(0)
+        pool.peak = pool.in_use
+        library.empty(2**22)
+    assert (usage.peak_increase, usage.exact) == (GIB, True)
+
+
+def test_headroom_is_what_a_limit_leaves_and_never_a_graphs_pool(machine):
+    machine.library.empty(6 * GIB)
+    for details, headroom in [
+        ({"limit": 10 * GIB}, 9 * GIB),
+        ({"graph_pools": (("del g", 4 * GIB),)}, 75 * GIB - CONTEXT_BYTES),
+    ]:
+        machine.library.details = details
+        with track_memory() as usage:
+            machine.library.empty(GIB)
+        assert usage.headroom == headroom
+
+
+def test_headroom_is_unknown_where_the_peak_is(machine):
+    machine.library.empty(6 * GIB)
+    with track_memory(reset_peak=False) as usage:
+        machine.library.empty(GIB)
+    assert (usage.exact, usage.headroom) == (False, None)
+
+
+def test_a_graphs_pool_has_its_own_row_and_cure(machine):
+    machine.library.empty(6 * GIB)
+    machine.library.details = {"graph_pools": (("del g", 6 * GIB),)}
+    report = memory_report(namespace={})
+    assert report.ledger.kind.tolist() == ["graph pools", "context and foreign"]
+    assert "6.00 GiB is reserved for CUDA graphs: `del g` and then `%gpumem --release`" in repr(report)
+    assert "only cached" not in repr(report)
+
+
+def test_the_drivers_pool_counts_once_for_all_libraries_that_use_it(machine):
+    machine.static_runtime.cudaMalloc(4 * GIB)
+    machine.library.claimed_pools = [Pool(0, "CuPy async", 3 * GIB, GIB, is_driver_pool=True)]
+    machine.import_library("PyTorch").claimed_pools = [Pool(0, "PyTorch", 3 * GIB, GIB, is_driver_pool=True)]
+    report = memory_report(
+        namespace={"c": Array(GIB, pool="CuPy async"), "t": Array(2 * GIB, pool="PyTorch")}
+    )
+    assert report.pools[["pool", "in_use", "unnamed"]].values.tolist() == [
+        ["PyTorch and CuPy async", 3 * GIB, 0]
+    ]
+    assert report.ledger.bytes.tolist() == [3 * GIB, GIB, CONTEXT_BYTES]
+
+
+def test_borrowed_memory_has_its_owners_size_though_no_variable_holds_the_owner(machine):
+    machine.library.allocate(GIB)
+    part = Array(512, pool="")
+    machine.library.blocks = lambda device: [
+        Allocation(0, part.facts.allocations[0].address - 1024, GIB, "CuPy")
+    ]
+    report = memory_report(namespace={"part": part})
+    assert (report.variables.bytes.tolist(), report.pools.unnamed.tolist()) == ([GIB], [0])
+
+
+def test_lines_count_their_runs_and_none_is_blank(machine, tmp_path):
+    source = "def make(size):\n    return empty(size)\nfor _ in range(7):\n    kept.append(\n        make(1024) and make(512)\n    )\n"
+    (file := tmp_path / "cell.py").write_text(source)
+    with track_memory(lines=True) as usage:
+        exec(compile(source, file, "exec"), {"empty": machine.library.empty, "kept": []})
+    rows = usage.lines[usage.lines.line < 7]
+    assert dict(zip(rows.line, rows.runs, strict=True)) == {1: 1, 2: 14, 3: 8, 4: 7, 5: 7}
+    assert "runs" in repr(usage)
