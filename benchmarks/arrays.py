@@ -3,7 +3,6 @@
 import statistics
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,7 +10,7 @@ import pandas as pd
 import psutil
 
 import gpu_magics
-from benchmarks.harness import Row, median_seconds, needs_gpu, new_shell, run_cell, seconds
+from benchmarks.harness import Row, highest_during, median_seconds, needs_gpu, new_shell, run_cell, seconds
 from gpu_magics.display.units import duration, size
 
 MIB, GIB = 2**20, 2**30
@@ -30,26 +29,6 @@ def random_floats(count):
     for start in range(0, x.nbytes, tile.nbytes):
         (x.data + start).copy_from_device(tile.data, tile.nbytes)
     return x
-
-
-def highest_during(work, level):
-    """How far `level()` rose above its start while `work` ran, sampled every millisecond."""
-    start = highest = level()
-    done = threading.Event()
-
-    def watch():
-        nonlocal highest
-        while not done.wait(0.001):
-            highest = max(highest, level())
-
-    watcher = threading.Thread(target=watch)
-    watcher.start()
-    result = work()
-    done.set()
-    watcher.join()
-    highest = max(highest, level())
-    del result
-    return highest - start
 
 
 @needs_gpu

@@ -1,6 +1,7 @@
 """What a suite needs. A suite is a module with `BENCHMARKS`: functions that each yield rows."""
 
 import statistics
+import threading
 import time
 from typing import NamedTuple
 
@@ -30,6 +31,26 @@ def median_seconds(function, repeats=9):
     """The median wall time, after one call to warm up."""
     function()
     return statistics.median(seconds(function) for _ in range(repeats))
+
+
+def highest_during(work, level, every=0.001):
+    """How far `level()` rose above its start while `work` ran, sampled `every` so many seconds."""
+    start = highest = level()
+    done = threading.Event()
+
+    def watch():
+        nonlocal highest
+        while not done.wait(every):
+            highest = max(highest, level())
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    result = work()
+    done.set()
+    watcher.join()
+    highest = max(highest, level())
+    del result
+    return highest - start
 
 
 def new_shell(*, load=True):

@@ -6,7 +6,7 @@ import subprocess
 import time
 from importlib.util import find_spec
 
-from benchmarks.harness import Row, median_seconds, needs_gpu, new_shell, run_cell
+from benchmarks.harness import Row, highest_during, median_seconds, needs_gpu, new_shell, run_cell
 from gpu_magics.display.units import duration, size
 from gpu_magics.variables.search import collector_paused
 
@@ -111,29 +111,22 @@ def accuracy(makers):
 
 
 def short_peak(makers):
-    import threading
-
     from gpu_magics import memory_state, track_memory
 
     for name, make in makers.items():
         make(GIB)  # now in the pool's cache, as in any loop's second round
-        free, done = [memory_state().free], threading.Event()
 
-        def poll(free=free, done=done):
-            while not done.wait(0.001):
-                free.append(memory_state().free)
-
-        poller = threading.Thread(target=poll)
-        poller.start()
-        with track_memory() as usage:
+        def temporary(make=make):
             time.sleep(0.01)
-            temporary = make(GIB)
+            held = make(GIB)
             time.sleep(0.0001)
-            del temporary
+            del held
             time.sleep(0.01)
-        done.set()
-        poller.join()
-        peer = f"NVML polled at 1 kHz {size(free[0] - min(free))}"
+
+        with track_memory() as usage:
+            temporary()
+        polled = highest_during(temporary, lambda: -memory_state().free)
+        peer = f"NVML polled at 1 kHz {size(polled)}"
         met = usage.peak_increase == GIB and usage.exact
         yield Row(
             f"Peak of a 1 GiB temporary that lives 100 µs, {name}",

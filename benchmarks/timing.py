@@ -5,7 +5,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,7 +12,7 @@ from pathlib import Path
 import psutil
 
 import gpu_magics
-from benchmarks.harness import Row, median_seconds, needs_gpu, seconds
+from benchmarks.harness import Row, highest_during, median_seconds, needs_gpu, seconds
 from gpu_magics.display.units import duration, size
 from tests.support.kernel import Kernel
 from tests.support.spin import spin_kernel
@@ -236,56 +235,14 @@ def profiles():
 
 
 @needs_gpu
-def many_traces():
-    from gpu_magics.cuda.cupti import attachment
-
-    def ours():
-        return int(gpu_magics.memory_report(namespace={}).devices.process[0])
-
-    loop, sizes = launch_loop(2000), []
-    for count in 0, attachment.MOST_FINALIZATIONS + 1, 100:
-        for _ in range(count):
-            with gpu_magics.profile():
-                pass
-        loop()
-        sizes.append(ours())
-    ratios = []
-    for _ in range(15):
-        loaded = min(seconds(loop) for _ in range(3))
-        attachment.finalize()
-        ratios.append(loaded / min(seconds(loop) for _ in range(3)))
-        profiled(loop)
-    yield Row(
-        "What CUPTI keeps after a process's 100th trace",
-        f"{size(sizes[1] - sizes[0])} of the device, and {size(sizes[2] - sizes[1])} more after 100 more; "
-        f"a launch-bound loop takes {statistics.median(ratios) - 1:+.1%}",
-    )
-
-
-def with_peak_memory(function):
-    """Call `function`. Return its result, its seconds, and the most bytes by which the process grew."""
-    process, done = psutil.Process(), threading.Event()
-    sizes = [process.memory_info().rss]
-
-    def watch():
-        while not done.wait(0.005):
-            sizes.append(process.memory_info().rss)
-
-    watcher = threading.Thread(target=watch)
-    watcher.start()
-    began = time.perf_counter()
-    try:
-        return function(), time.perf_counter() - began, max(sizes) - sizes[0]
-    finally:
-        done.set()
-        watcher.join()
-
-
-@needs_gpu
 def million_launches():
-    profiled(launch_loop(1000))
-    _, tenth, _ = with_peak_memory(lambda: profiled(launch_loop(100_000)))
-    result, whole, grown = with_peak_memory(lambda: profiled(launch_loop(1_000_000)))
+    def timed(count):
+        times[count] = seconds(lambda: results.append(profiled(launch_loop(count))))
+
+    times, results, process = {}, [], psutil.Process()
+    timed(1000), timed(100_000)
+    grown = highest_during(lambda: timed(1_000_000), lambda: process.memory_info().rss, every=0.005)
+    result, tenth, whole = results[-1], times[100_000], times[1_000_000]
     output = len(result._repr_html_().encode()) + len(repr(result).encode())
     yield Row(
         "Profile of a million launches",
@@ -296,4 +253,4 @@ def million_launches():
     )
 
 
-BENCHMARKS = [events, known_kernels, profiles, many_traces, million_launches]
+BENCHMARKS = [events, known_kernels, profiles, million_launches]

@@ -1,5 +1,4 @@
 import os
-import sys
 from functools import cache
 
 import pytest
@@ -10,8 +9,6 @@ from tests.support.kernel import Kernel
 
 # The tests share a card with each other, and JAX would take three quarters of it.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-# pytest-xdist starts its workers with `python -c`, under which code that dataclasses generate is the user's.
-sys.argv[0] = "pytest"
 
 
 def pytest_addoption(parser):

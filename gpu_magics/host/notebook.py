@@ -99,11 +99,18 @@ class Notebook:
         return lambda replacement: None
 
     def is_user_code(self, file: str) -> bool:
-        if file == "<string>":  # `python -c`, but also what dataclasses and the like generate
+        if file == "<string>":  # `python -c`
             return sys.argv[:1] == ["-c"]
         if file.startswith("<"):
             return file.startswith(("<stdin", "<python-input", "<ipython-input"))
         return not file.startswith(_installed_folders())
+
+    def is_user_frame(self, frame: FrameType) -> bool:
+        file = frame.f_code.co_filename
+        # The code that dataclasses and named tuples generate has this file name too.
+        return self.is_user_code(file) and (
+            file != "<string>" or frame.f_globals.get("__name__") == "__main__"
+        )
 
     def cell_number(self, file: str) -> int | None:
         return None
@@ -113,7 +120,7 @@ class Notebook:
 
     def user_frame(self, frame: FrameType | None) -> FrameType | None:
         """Return the innermost frame of the user's code, from `frame` outwards."""
-        while frame is not None and not self.is_user_code(frame.f_code.co_filename):
+        while frame is not None and not self.is_user_frame(frame):
             frame = frame.f_back
         return frame
 

@@ -66,11 +66,11 @@ class LineHook:
             sys.monitoring.set_local_events(tool, code, _EVENTS.LINE | _EVENTS.PY_RETURN | _EVENTS.PY_YIELD)
 
     def _on_start(self, code: CodeType, offset: int, *, resumed: bool = False) -> object:
-        watched = id(code) in self._watched
-        if not watched and not notebook.current().is_user_code(code.co_filename):
+        watched, frame = id(code) in self._watched, sys._getframe(1)
+        if not watched and not notebook.current().is_user_frame(frame):
             libraries.imported()  # a library that the block imports must learn of our hooks
             return sys.monitoring.DISABLE
-        if self._on_call(frame := sys._getframe(1)):
+        if self._on_call(frame):
             if not watched:
                 self._watch(code)
             if resumed:  # a generator goes on in the middle of a line

@@ -55,7 +55,7 @@ class LineHook(threading.local):
             if (installed := sys.gettrace()) is not self._ours:
                 self._theirs = installed
                 sys.settrace(self._ours)
-        if not self._is_user_code(frame.f_code.co_filename):
+        if not (self._is_user_code(frame.f_code.co_filename) and notebook.current().is_user_frame(frame)):
             return theirs
         self.on_call(frame)
         if frame.f_lineno > frame.f_code.co_firstlineno or frame.f_code.co_name == "<genexpr>":

@@ -201,3 +201,16 @@ def test_after_a_profile_every_call_is_seen(gpu):
 def test_beside_torchs_profiler_it_says_what_it_cannot_see(gpu):
     gpu.run("with torch.profiler.profile(), gm.checked() as report:\n    y = x + 1")
     assert "torch.profiler is running" in gpu.get("repr(report)")
+
+
+@pytest.mark.parametrize("line", ["%time b = w / w", "v = (w / w).sum().item()", "h = (w / w).get()"])
+def test_nan_is_found_behind_a_magic_and_in_a_copy_on_the_host(gpu, line):
+    gpu.run("w = cp.zeros(8, 'f4'); b = v = h = None")
+    assert failure(gpu, f"%%cudacheck --nan\nn = 1\n{line}\nn = 2")[0] == 3
+
+
+def test_a_race_between_streams_that_our_waits_hide_is_admitted(gpu):
+    gpu.run("side = cp.cuda.Stream(non_blocking=True); w = cp.zeros(8, 'f4'); w += 1; w + 1;")
+    racing = gpu.run("%%cudacheck --nan\nwith side: spin(0.01); w += 1\nread = w + 1").text
+    assert "serialized 2 streams, which can hide a race" in racing.splitlines()[0]
+    assert "race" not in gpu.run("%%cudacheck --nan\nwith side: w += 1\nwith side: read = w + 1").text

@@ -69,6 +69,19 @@ def kernels_by_torch_profiler(run):
     torch.profiler can slow every later launch of its process, so call this after the other measurements.
     It reads up to 10% high for kernels with many short blocks: time those with `seconds_in_a_graph`.
     """
+    return [KernelRun(each["name"], each["dur"] / 1e6) for each in _traced(run) if each["cat"] == "kernel"]
+
+
+def busy_by_torch_profiler(run):
+    """Give the seconds of one run in which a kernel, a copy or a memset was running."""
+    busy = latest = 0
+    for each in _traced(run):
+        end = each["ts"] + each["dur"]
+        busy, latest = busy + max(end - max(each["ts"], latest), 0), max(end, latest)
+    return busy / 1e6
+
+
+def _traced(run):
     from torch.profiler import ProfilerActivity, profile
 
     synchronize()
@@ -81,8 +94,8 @@ def kernels_by_torch_profiler(run):
         path = Path(folder) / "trace.json"
         profiler.export_chrome_trace(str(path))
         events = json.loads(path.read_text(encoding="utf-8"))["traceEvents"]
-    kernels = sorted((each for each in events if each.get("cat") == "kernel"), key=lambda each: each["ts"])
-    return [KernelRun(each["name"], each["dur"] / 1e6) for each in kernels]
+    work = (each for each in events if each.get("cat") in ("kernel", "gpu_memcpy", "gpu_memset"))
+    return sorted(work, key=lambda each: each["ts"])
 
 
 def bytes_in_use(library):

@@ -1,4 +1,4 @@
-"""Interrupts and forks under each cell magic, in a real kernel. The tests and the benchmarks both use them."""
+"""Interrupts and forks under each cell magic, in a real kernel, for the tests and the benchmarks."""
 
 import random
 
@@ -14,7 +14,7 @@ x = xp.ones(1000, "f4")
 
 def hooks():
     tools = [sys.monitoring.get_tool(tool) for tool in range(6)] if hasattr(sys, "monitoring") else []
-    return sys.gettrace(), tools, type(signal.getsignal(signal.SIGINT)), vars(sys.stdout).get("write")
+    return sys.gettrace(), tools, type(signal.getsignal(signal.SIGINT)), sys.stdout.write.__qualname__
 
 def child():
     total = 0

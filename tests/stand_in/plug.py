@@ -4,6 +4,7 @@ import pkgutil
 import re
 import site
 import sys
+from collections import Counter
 from functools import cache
 from importlib import import_module
 from importlib.machinery import ModuleSpec
@@ -51,7 +52,7 @@ class Plug:
         """Set aside what the gateways remember of a real GPU. Each of their variables starts empty."""
         for module in _gateway_modules():
             for name, value in list(vars(module).items()):
-                if _PRIVATE_VARIABLE.fullmatch(name) and type(value) in (bool, int, list, set, dict):
+                if _PRIVATE_VARIABLE.fullmatch(name) and type(value) in (bool, int, list, set, dict, Counter):
                     self._patch.setattr(module, name, type(value)())
         for name in ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"):
             self._patch.delenv(name, raising=False)

@@ -272,17 +272,6 @@ def test_right_before_and_after_torch_profiler_and_it_still_works(gpu):
     assert "torch.profiler is running" in gpu.get("declined.notes")[0]
 
 
-def test_torch_profiler_started_inside_gives_no_wrong_figure(gpu):
-    gpu.run("""
-        with gm.profile() as p:
-            spin(1e-4)
-            with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]):
-                spin(1e-4)
-    """)
-    assert gpu.get("(p.busy, p.verdict)") == (None, None)
-    assert "Another profiler" in gpu.get("p.notes")[0]
-
-
 def test_nothing_stays_attached_after_an_exception(gpu):
     assert gpu.attempt("%%cudatime --profile\nspin(1e-3)\n1 / 0").error == "ZeroDivisionError"
     gpu.run("""

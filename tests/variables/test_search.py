@@ -264,13 +264,13 @@ def test_jax_arrays_are_named_unless_deleted():
 def test_pools_are_registered_in_a_step_of_their_own_and_no_array_stays_alive(machine):
     registered = []
     machine.library.pool_types = lambda: (Plain,)
-    machine.library.register_pool = registered.append
+    machine.library.register_pool = lambda pool, name: registered.append((name, pool))
     pool, array = Plain(None), machine.library.empty(8)
     alive = weakref.ref(array)
     with collector_paused():
         search = find_arrays({"pools": [pool], "x": array})
         assert registered == []
         register_pools(search)
-        assert pool in registered
+        assert ("pools[0]", pool) in registered
         del search, array
         assert alive() is None

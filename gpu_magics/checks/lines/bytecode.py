@@ -7,6 +7,8 @@ from functools import lru_cache
 from types import CodeType
 from typing import NamedTuple
 
+from gpu_magics.host.magic_calls import OUR_MAGICS
+
 _GLOBAL_USES = ("LOAD_NAME", "LOAD_GLOBAL", "STORE_NAME", "STORE_GLOBAL")
 _WITH_ENTRIES = ("BEFORE_WITH", "BEFORE_ASYNC_WITH", "LOAD_SPECIAL")
 _RUN_TEXT = {"get_ipython", "exec", "eval"}  # they take code as a string, as `%time b = w / w` does
@@ -48,6 +50,8 @@ def outline(code: CodeType) -> Outline:
             cleanup_lines.add(line)
     global_names = {step.argval for step, _ in steps if step.opname in _GLOBAL_USES}
     for line, words in texts.items():
+        if "get_ipython" in names[line] and not words.isdisjoint(OUR_MAGICS):
+            words.clear()  # our magics run their code as the user's, which has an outline of its own
         if names[line] & _RUN_TEXT:
             names[line] |= words
             global_names |= words

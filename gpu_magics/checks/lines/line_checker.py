@@ -1,5 +1,6 @@
 """The checks that run between two lines, and their report."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -28,6 +29,7 @@ from gpu_magics.scopes.scope import Scope
 from gpu_magics.sync.wait import wait_for_gpu
 
 _MAX_ERRORS = 20
+_FRAMES_NEEDED = 60
 # A line is "fast" after several short waits. Between two fast lines we only wait, and read the trace at
 # intervals, so that a tight loop stays fast.
 _SHORT_WAITS_UNTIL_FAST = 10
@@ -122,6 +124,8 @@ class LineChecker:
                 wait_for_gpu(self._contexts, wait=block_until_idle, check_capture=False)
                 if perf_counter() - began > _SHORT_SECONDS:
                     fast.discard(self._line)
+                return
+            if _near_recursion_limit():
                 return
             with own_work():
                 if self._no_gpu or self._check_gpu():
@@ -242,6 +246,14 @@ class LineChecker:
             yield f"{lines} ended during a graph capture, with no wait."
         for watch in self._values, self._guards:
             yield from watch.notes() if watch else ()
+
+
+def _near_recursion_limit() -> bool:
+    """A RecursionError in one of CUPTI's callbacks would lose records, so a later line makes the check."""
+    try:
+        return bool(sys._getframe(sys.getrecursionlimit() - _FRAMES_NEEDED))
+    except ValueError:
+        return False
 
 
 def _place(line: Scope | None) -> notebook.Place | None:

@@ -41,7 +41,7 @@ class Attachment:
         self._subscriber = c_void_p()
         self._deliver = deliver
         self._filled: deque[np.ndarray] = deque()
-        self._decoding = threading.Lock()
+        self._decoding = threading.RLock()  # the collector may run a user's __del__, whose lines we follow
         self._kinds: Set[int] = set()
         self._callbacks: Set[int] = set()
         self._all_calls = True

@@ -21,7 +21,7 @@ _CALLS_PER_EVENT = 4
 _open: list["Trace"] = []
 _opening = fork_safe(threading.RLock())
 _while_open = ExitStack()
-in_each_child(_open.clear)
+in_each_child(lambda: _open.clear())
 
 
 class Trace:
@@ -81,8 +81,7 @@ class Trace:
             finally:
                 _open.remove(self)
             if _open and self.attachment.slows_launches and not is_open():
-                self.attachment.detach()  # only a new attachment makes launches fast again
-                self.attachment.attach()
+                _attach_again(self.attachment)
             if _open:
                 self._choose()
 
@@ -131,6 +130,15 @@ class Trace:
             self._calls += len(records.calls)
 
 
+def _attach_again(attachment: Attachment) -> None:
+    """Only a new attachment makes launches fast again, once the traces of work have closed."""
+    attachment.detach()
+    try:
+        attachment.attach()
+    except Unavailable as reason:
+        _end_all(str(reason))
+
+
 def watch_for_profilers() -> None:
     """Make the open traces end when a library's own profiler starts. Call it again after an import."""
     for profiler, start in other_profilers.starting_points().items() if _open else ():
@@ -138,9 +146,19 @@ def watch_for_profilers() -> None:
 
 
 def _give_way(profiler: str, *arguments: object) -> None:
-    for trace in reversed(_open.copy()):
-        trace.why_ended = f"{profiler} started, and only one profiler can trace at a time, so ours stopped."
-        trace._close()
+    _end_all(f"{profiler} started, and only one profiler can trace at a time, so ours stopped.")
+
+
+def _end_all(reason: str) -> None:
+    with _opening, interrupts.deferred():
+        if not _open:
+            return
+        try:
+            _while_open.close()
+            _open[0].attachment.detach()
+        finally:
+            while _open:
+                _open.pop().why_ended = reason
 
 
 def _deliver(records: Records) -> None:

@@ -34,3 +34,27 @@ def test_views_arrive_as_views_and_the_notebook_keeps_its_values(kernel):
     assert "misaligned" in reply.text
     assert kernel.get("[(e.kernel, e.line, e.fatal) for e in r.errors]") == [("wide", 5, False)]
     assert kernel.get("grid[0].tolist()") == [0, 1, 2, 3]
+
+
+STATEFUL = """
+import cupy as cp
+module = cp.RawModule(code='''
+__constant__ int count;
+extern "C" __global__ void fill(float* data) {
+    extern __shared__ float tile[];
+    for (int i = threadIdx.x; i < count; i += blockDim.x) data[i] = tile[0] = 1;
+}''')
+fill, data = module.get_function("fill"), cp.zeros(100, "f4")
+fill.max_dynamic_shared_size_bytes = 60_000
+cp.ndarray(1, "i4", module.get_global("count"))[...] = 101
+"""
+
+
+def test_a_constant_and_a_kernels_setting_arrive_too(fresh_kernel):
+    fresh_kernel.run(STATEFUL)
+    text = fresh_kernel.run(
+        "%%cudacheck --warn --sanitize -v r\nfill((1,), (32,), (data,), shared_mem=60_000)"
+    ).text
+    assert fresh_kernel.get("[e.name for e in r.errors]") == ["Invalid __global__ write of size 4 bytes"], (
+        text
+    )

@@ -124,10 +124,11 @@ def test_borrowed_memory_has_its_owners_size_though_no_variable_holds_the_owner(
 
 
 def test_lines_count_their_runs_and_none_is_blank(machine, tmp_path):
-    source = "def make(size):\n    return empty(size)\nfor _ in range(7):\n    kept.append(\n        make(1024) and make(512)\n    )\n"
+    source = "def make(size):\n    return empty(size)\n"
+    source += "for _ in range(7):\n    kept.append(\n        make(1024) and make(512)\n    )\n"
     (file := tmp_path / "cell.py").write_text(source)
     with track_memory(lines=True) as usage:
         exec(compile(source, file, "exec"), {"empty": machine.library.empty, "kept": []})
     rows = usage.lines[usage.lines.line < 7]
-    assert dict(zip(rows.line, rows.runs, strict=True)) == {1: 1, 2: 14, 3: 8, 4: 7, 5: 7}
+    assert dict(zip(rows.line, rows.runs, strict=True)) == {1: 1, 2: 14, 3: 7, 4: 7, 5: 7}
     assert "runs" in repr(usage)

@@ -134,7 +134,8 @@ def test_a_script_gets_a_line_for_each_step_until_the_watch_is_closed(pools, cap
                 change(pools[0], 3, -2)
     assert capsys.readouterr().out.splitlines() == [
         "GPU memory: +1.00 GiB, peak +3.00 GiB (pools only); 1.00 GiB in use.",
-        "GPU memory: +1.00 GiB, peak +3.00 GiB (pools only); 2.00 GiB in use (+2.00 GiB since watching began).",
+        "GPU memory: +1.00 GiB, peak +3.00 GiB (pools only); 2.00 GiB in use "
+        "(+2.00 GiB since watching began).",
     ]
     with pytest.raises(ValueError, match="this watch is closed"), watch.step():
         pass

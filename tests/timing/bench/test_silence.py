@@ -52,7 +52,8 @@ def test_a_log_handler_that_the_code_makes_works_afterwards_and_files_get_every_
     child = run_python(f"""
         import logging, gpu_magics as gm
         def work():
-            logging.basicConfig(force=True, handlers=[logging.StreamHandler(), logging.FileHandler({str(tmp_path / "log")!r})])
+            handlers = [logging.StreamHandler(), logging.FileHandler({str(tmp_path / "log")!r})]
+            logging.basicConfig(force=True, handlers=handlers)
             logging.warning("during")
         gm.benchmark(work, runs=5)
         logging.warning("afterwards")
