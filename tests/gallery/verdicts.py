@@ -108,7 +108,8 @@ class Runner:
         elapsed = self.plain_elapsed(3)
         self.reset()
         with mock.patch.object(profile_result, "find_verdict", wraps=find_verdict) as asked:
-            self.run(f"%%cudatime --profile -q\n{self.program.cell}")
+            self.run(f"%%cudatime --profile -q -v found\n{self.program.cell}")
+        assert asked.called, f"{name} was not judged: {self.shell.user_ns['found'].notes}"
         return Case(name, *asked.call_args.args, elapsed, self.plain_busy())
 
     def peak(self):

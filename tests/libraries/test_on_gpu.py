@@ -35,9 +35,11 @@ def test_a_cupy_view_leads_to_its_whole_block_in_a_custom_pool():
     assert library.facts(cupy.empty(1)).allocations[0].pool == "CuPy"
 
 
-def test_the_cupy_meter_sees_a_temporary_and_leaves_no_hook():
+def test_the_cupy_meter_sees_a_temporary_and_leaves_no_hook(monkeypatch):
     import cupy
 
+    # pytest's own threads would count as the user's.
+    monkeypatch.setattr("gpu_magics.libraries.cupy_pools.user_has_other_threads", lambda: False)
     meter = library_for(cupy.empty(1)).peak_meter(may_reset=False)
     start = meter.read()[0].in_use
     cupy.empty(64 * MIB, "u1")

@@ -32,6 +32,12 @@ g, x = torch.cuda.CUDAGraph(), torch.ones(1024, device="cuda")
 with torch.cuda.graph(g):
     x += tensor(GIB).fill_(1)[:1024]
 """
+CHURN = """
+for _ in range(100):
+    tensor(64 * MIB).fill_(1)
+    torch.cuda.empty_cache()
+    turns += 1
+"""
 COMPILE = """
 torch._inductor.config.compile_threads = 1
 compiled = torch.compile(lambda x: (x @ x.T).relu() @ x, mode="reduce-overhead")
@@ -56,7 +62,7 @@ def gpu(shared):
 
 @pytest.mark.parametrize("reset", ["torch.cuda", "torch.accelerator"])
 def test_a_loop_that_resets_the_peak_itself_loses_none(gpu, reset):
-    gpu.run(f"""
+    reply = gpu.run(f"""
         %%gpumem -v usage
         theirs = []
         for size in GIB, 4 * MIB:
@@ -64,7 +70,7 @@ def test_a_loop_that_resets_the_peak_itself_loses_none(gpu, reset):
             tensor(size)
             theirs.append(torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated())
     """)
-    assert gpu.get("(usage.peak_increase, usage.exact, theirs)") == (GIB, True, [GIB, 4 * MIB])
+    assert gpu.get("(usage.peak_increase, usage.exact, theirs)") == (GIB, True, [GIB, 4 * MIB]), reply.text
 
 
 @pytest.mark.parametrize(
@@ -89,6 +95,36 @@ def test_a_short_allocation_from_the_driver_is_the_exact_peak(gpu, cell):
 def test_a_pools_own_allocations_count_once(gpu, cell):
     text = gpu.run(f"%%gpumem -v usage\n{cell}").text
     assert gpu.get("(usage.peak_increase, usage.exact)") == (GIB, True), text
+
+
+def test_releasing_an_old_cache_does_not_hide_the_free_of_a_new_block(gpu):
+    gpu.run("tensor(2 * GIB);")
+    cell = "torch.cuda.empty_cache(); runtime.cudaFree(runtime.cudaMalloc(GIB)[1])"
+    text = gpu.run(f"%%gpumem -v usage\n{cell}").text
+    assert gpu.get("(usage.unpooled, usage.peak_increase, usage.exact)") == (0, GIB, True), text
+
+
+def test_a_new_block_in_place_of_an_old_one_gives_only_a_bound(gpu):
+    gpu.run("_, block = runtime.cudaMalloc(GIB)")
+    text = gpu.run("%%gpumem\nruntime.cudaFree(block)\n_, block = runtime.cudaMalloc(GIB)").text
+    gpu.run("runtime.cudaFree(block)")
+    assert "peak at most +1.00 GiB" in text
+
+
+@pytest.mark.parametrize("magic", ["%%gpumem --lines", "%%cudacheck", "%%cudatime --profile"])
+def test_no_trace_hangs_while_another_thread_waits_for_pytorchs_allocator(magic):
+    with Kernel() as kernel:
+        kernel.run(SET_UP)
+        kernel.run("""
+            import threading, time
+            done, turns = threading.Event(), 0
+            def poll():
+                while not done.wait(0.0002):
+                    torch.cuda.memory_stats_as_nested_dict(0)
+            threading.Thread(target=poll).start()
+        """)
+        kernel.run(magic + CHURN, timeout=20)
+        assert kernel.get("turns") == 100
 
 
 def test_a_cupy_peak_that_another_thread_takes_from_the_cache_is_not_called_exact(gpu):
@@ -171,10 +207,10 @@ def test_headroom_in_jaxs_pool_is_that_pools_and_is_unknown_on_a_warm_step(gpu):
 def test_a_function_that_was_timed_frees_what_it_deletes(gpu):
     gpu.run("""
         def work():
-            big = tensor(GIB)
+            before, big = torch.cuda.memory_allocated(), tensor(GIB)
             with gm.measure_time(), cp.cuda.Stream():
                 pass
             del big
-            return torch.cuda.memory_allocated()
+            return torch.cuda.memory_allocated() - before
     """)
-    assert gpu.get("work()") < GIB
+    assert gpu.get("work()") == 0

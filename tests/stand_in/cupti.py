@@ -14,7 +14,7 @@ from tests.stand_in.strict import Strict
 INVALID_PARAMETER, NO_MORE_RECORDS, NOT_COMPATIBLE, NOT_INITIALIZED, SLOT_TAKEN = 1, 12, 14, 15, 39
 DRIVER, RUNTIME = 1, 2  # the callback domains
 RECORDS_PER_BUFFER = 100
-_BUFFERS_COME_ZEROED = 5
+_BUFFERS_COME_ZEROED, _BUFFER_PER_THREAD = 5, 9
 _STATUS_NAMES = {
     INVALID_PARAMETER: b"CUPTI_ERROR_INVALID_PARAMETER",
     NOT_COMPATIBLE: b"CUPTI_ERROR_NOT_COMPATIBLE",
@@ -45,6 +45,7 @@ class Cupti(Strict):
         self.subscribed = False  # a test sets it to stand for another profiler
         self.dropped = 0  # a test sets it to stand for lost records
         self.attachments = self.finalized = 0
+        self.asked_inside_a_call = 0  # for a buffer, which can deadlock
         self.needs = self.loses = 0  # device bytes: while it is loaded, and for good at each finalize
         self._correlations = itertools.count(1)
         self._flushing = threading.RLock()
@@ -55,6 +56,8 @@ class Cupti(Strict):
         self._loaded = False
         self._subscriber = self._request_buffer = self._return_buffer = None
         self._pending = []  # a call's bytes, or a Work, whose times are not known yet
+        self._threads_with_a_buffer, self._blocks = set(), set()
+        self.attributes = {_BUFFERS_COME_ZEROED: 0, _BUFFER_PER_THREAD: 1}
 
     @property
     def recording(self):
@@ -75,7 +78,7 @@ class Cupti(Strict):
         kind = records.DRIVER_CALL if key[0] == DRIVER else records.RUNTIME_CALL
         if kind in self._kinds and key not in self._unrecorded_calls:
             end, thread = time.time_ns(), threading.get_ident()
-            self._pending.append(records.of_call(kind, key[1], start, end, thread, correlation, status))
+            self._write(records.of_call(kind, key[1], start, end, thread, correlation, status))
         self._call_back(key, parameters, exiting=True, status=status)
         return status, value
 
@@ -88,7 +91,7 @@ class Cupti(Strict):
     def record_work(self, work):
         work.serial = work.kind == "kernel" and records.SERIAL_KERNEL in self._kinds
         if work.serial or records.KIND_OF_WORK[work.kind] in self._kinds:
-            self._pending.append(work)
+            self._write(work)
 
     def added_to_a_kernel(self, by_concurrent_records):
         if records.SERIAL_KERNEL in self._kinds:
@@ -96,8 +99,16 @@ class Cupti(Strict):
         return by_concurrent_records if records.KERNEL in self._kinds else 0
 
     def record_block(self, device, address, size):
-        if records.MEMORY in self._kinds:
-            self._pending.append(records.of_block(device, address, size, time.time_ns()))
+        """The free of a block that was allocated before the trace gets no record."""
+        if records.MEMORY in self._kinds and (size > 0 or address in self._blocks):
+            self._blocks.add(address)
+            self._write(records.of_block(device, address, size, time.time_ns()))
+
+    def _write(self, record, *, inside_a_call=True):
+        thread = threading.get_ident() if self.attributes[_BUFFER_PER_THREAD] else "all"
+        self.asked_inside_a_call += inside_a_call and thread not in self._threads_with_a_buffer
+        self._threads_with_a_buffer.add(thread)
+        self._pending.append(record)
 
     @property
     def device_bytes(self):
@@ -157,9 +168,21 @@ class Cupti(Strict):
 
     # Activity records
 
+    def cuptiActivityGetAttribute(self, attribute, size, value):
+        value._obj.value = self.attributes[attribute]
+        return 0
+
     def cuptiActivitySetAttribute(self, attribute, size, value):
-        if attribute != _BUFFERS_COME_ZEROED:
+        if attribute not in self.attributes:
             self._machine.refuse(f"the stand-in Cupti does not know the attribute {attribute}")
+        self.attributes[attribute] = value._obj.value
+        return 0
+
+    def cuptiActivityEnableAndDump(self, kind):
+        if kind != records.CONTEXT:
+            self._machine.refuse(f"the stand-in Cupti cannot dump records of kind {kind}")
+        if any(device.active for device in self._machine.devices):
+            self._write(records.of_context(), inside_a_call=False)
         return 0
 
     def cuptiActivityRegisterCallbacks(self, request_buffer, return_buffer):
@@ -206,6 +229,7 @@ class Cupti(Strict):
                 if not force and any(isinstance(each, Work) and not each.finished for each in batch):
                     break
                 del self._pending[: len(batch)]
+                self._threads_with_a_buffer.clear()
                 self._deliver([records.of_work(each) if isinstance(each, Work) else each for each in batch])
         return 0
 

@@ -5,10 +5,11 @@ import struct
 from functools import cache
 
 COPY, MEMSET, SERIAL_KERNEL, DRIVER_CALL, RUNTIME_CALL, KERNEL = 1, 2, 3, 4, 5, 10
-PEER_COPY, INTERNAL_LAUNCH, MEMORY = 22, 48, 49
+CONTEXT, PEER_COPY, INTERNAL_LAUNCH, MEMORY = 9, 22, 48, 49
 KINDS = {COPY, MEMSET, SERIAL_KERNEL, DRIVER_CALL, RUNTIME_CALL, KERNEL, PEER_COPY, INTERNAL_LAUNCH, MEMORY}
 KIND_OF_WORK = {"kernel": KERNEL, "memset": MEMSET}
 SIZES = {KERNEL: 208, SERIAL_KERNEL: 208, MEMORY: 128, MEMSET: 88, DRIVER_CALL: 40, RUNTIME_CALL: 40}
+SIZES[CONTEXT] = 32
 _DRIVERS_LOCAL_BYTES, _RESIDENT_THREADS = 928, 132 * 2048  # as on an H200
 
 
@@ -31,6 +32,10 @@ def of_call(kind, callback, start, end, thread, correlation, status):
     return _record(
         kind, (4, "I", callback), (8, "2Q", start, end), (28, "3I", thread % 2**32, correlation, status)
     )
+
+
+def of_context():
+    return _record(CONTEXT)
 
 
 def of_block(device, address, size, moment):

@@ -65,7 +65,10 @@ def test_two_builds_get_two_rows_with_the_drivers_spills(gpu):
             for build in builds * 2:
                 build((1,), (32,), (x,))
     """)
-    theirs = gpu.get("sorted(['mix', 2, each.num_regs, each.local_size_bytes] for each in builds)")
+    # The driver reserves local memory in steps of 16 bytes.
+    theirs = gpu.get(
+        "sorted(['mix', 2, each.num_regs, -(-each.local_size_bytes // 16) * 16] for each in builds)"
+    )
     assert gpu.get("sorted(p.kernels[['name', 'calls', 'registers', 'spills']].values.tolist())") == theirs
     assert theirs[0][-1] > 0
 

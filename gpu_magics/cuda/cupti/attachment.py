@@ -1,11 +1,17 @@
-"""CUPTI's one attachment to this process: switching it on and off, and collecting its buffers."""
+"""CUPTI's one attachment to this process: switching it on and off, and collecting its buffers.
+
+CUPTI asks for a buffer inside the CUDA call that needs it, and our answer needs the GIL. PyTorch makes such
+calls with its allocator locked, and another thread may wait for that lock while it holds the GIL. Both would
+then wait for ever. So all threads share one buffer, and we make CUPTI ask for it in advance.
+"""
 
 import ctypes
 import mmap
 import re
 import threading
 from collections import deque
-from collections.abc import Callable, Set
+from collections.abc import Callable, Iterator, Set
+from contextlib import ExitStack, contextmanager
 from ctypes import CFUNCTYPE, POINTER, byref, c_size_t, c_uint8, c_uint32, c_void_p
 from functools import cache
 from typing import Any
@@ -22,9 +28,10 @@ from gpu_magics.host.forks import in_each_child
 # The calls that give the GPU work or wait for it. Recording only these keeps a launch cheap.
 _WORK_OR_WAIT = re.compile(r"cu(da)?(Launch|GraphLaunch|Memcpy|Memset|\w+Synchronize)")
 _BUFFER_BYTES = 4 * 2**20
+_ALLOCATION_BUFFER_BYTES = 256 * 2**20  # these calls often hold the lock, so one buffer takes a whole trace
 _UNDECODED_BUFFERS = 8  # decoding slows the user's code, so it waits until this many are full
 _LARGEST_RECORD = 1024
-_BUFFERS_COME_ZEROED = 5
+_BUFFERS_COME_ZEROED, _BUFFER_PER_THREAD = 5, 9
 _SLOT_TAKEN = 39
 _TAKEN = "Another profiler is attached, and only one can trace a process at a time."
 
@@ -45,6 +52,7 @@ class Attachment:
         self._kinds: Set[int] = set()
         self._callbacks: Set[int] = set()
         self._all_calls = True
+        self._attributes = ExitStack()
         self._saw_unfinished_work = self.slows_launches = False
 
     def attach(self) -> None:
@@ -65,8 +73,11 @@ class Attachment:
                 Unavailable(_TAKEN) if status == _SLOT_TAKEN else binding.error_for(status, "cuptiSubscribe")
             )
         _current = self
-        _promise_zeroed_buffers(True)
+        # Without the first of these, CUPTI clears each buffer, which slows one of the user's launches.
+        for attribute, value in (_BUFFERS_COME_ZEROED, True), (_BUFFER_PER_THREAD, False):
+            self._attributes.enter_context(_attribute_set(attribute, value))
         binding.call("cuptiActivityRegisterCallbacks", _on_buffer_wanted, _on_buffer_filled)
+        _take_dropped_count()  # those records are from before this attachment
 
     def _subscribe(self) -> int:
         with own_memory.measured():
@@ -97,11 +108,19 @@ class Attachment:
                 "cuptiEnableCallback", int(key in callbacks), self._subscriber, key >> 16, key & 0xFFFF
             )
         self._kinds, self._callbacks = kinds, callbacks
+        self._hand_over_a_buffer()
 
     def flush(self, *, force: bool) -> None:
         """Take the buffers, without a wait. Without `force`, CUPTI keeps those that hold unfinished work."""
         binding.attempt("cuptiActivityFlushAll", int(force))
+        self._hand_over_a_buffer()
         self._decode()
+
+    def _hand_over_a_buffer(self) -> None:
+        """Make CUPTI write a record now, so that it asks for its next buffer on this thread."""
+        if self._kinds:
+            binding.attempt("cuptiActivityEnableAndDump", records.CONTEXT)
+            binding.attempt("cuptiActivityDisable", records.CONTEXT)
 
     def detach(self) -> None:
         global _current
@@ -114,7 +133,7 @@ class Attachment:
                 self.choose(set(), set(), all_calls=True)  # CUPTI's defaults, for whoever uses it next
                 self.flush(force=True)
         finally:
-            _promise_zeroed_buffers(False)
+            self._attributes.close()
             binding.attempt("cuptiUnsubscribe", self._subscriber)
             # Once CUPTI has traced work or calls, it slows every launch until it is finalized. That waits
             # for the GPU, and Ctrl-C cannot end the wait. So with work unfinished it is left for later.
@@ -125,10 +144,12 @@ class Attachment:
             self._saw_unfinished_work = self.slows_launches = False
             _current = None
 
-    def lend(self) -> int:
-        buffer = np.frombuffer(mmap.mmap(-1, _BUFFER_BYTES), np.uint8)  # zeroed, and paged in only as used
+    def lend(self) -> tuple[int, int]:
+        """Return the address and the size of a new buffer."""
+        size = _BUFFER_BYTES if self.slows_launches else _ALLOCATION_BUFFER_BYTES
+        buffer = np.frombuffer(mmap.mmap(-1, size), np.uint8)  # zeroed, and paged in only as used
         _lent[buffer.ctypes.data] = buffer
-        return int(buffer.ctypes.data)
+        return int(buffer.ctypes.data), size
 
     def take_back(self, address: int, valid: int) -> None:
         if (buffer := _lent.pop(address, None)) is not None:
@@ -139,10 +160,8 @@ class Attachment:
 
     def _decode(self) -> None:
         with self._decoding:
-            dropped = c_size_t()
-            binding.attempt("cuptiActivityGetNumDroppedRecords", None, 0, byref(dropped))
-            if dropped.value:
-                self._deliver(Records(dropped=dropped.value))
+            if dropped := _take_dropped_count():
+                self._deliver(Records(dropped=dropped))
             while self._filled:
                 decoded = self.decoder.decode(self._filled.popleft())
                 self._saw_unfinished_work |= not decoded.work["end"].all()
@@ -169,11 +188,22 @@ def _other_calls() -> list[tuple[str, int]]:
     ]
 
 
-def _promise_zeroed_buffers(zeroed: bool) -> None:
-    """Tell CUPTI that it need not clear each buffer, which would slow one of the user's launches."""
-    binding.attempt(
-        "cuptiActivitySetAttribute", _BUFFERS_COME_ZEROED, byref(c_size_t(1)), byref(c_uint8(zeroed))
-    )
+@contextmanager
+def _attribute_set(attribute: int, value: bool) -> Iterator[None]:
+    """Change one of CUPTI's settings for the block. The next profiler finds it as it was."""
+    earlier = c_uint8()
+    binding.attempt("cuptiActivityGetAttribute", attribute, byref(c_size_t(1)), byref(earlier))
+    binding.attempt("cuptiActivitySetAttribute", attribute, byref(c_size_t(1)), byref(c_uint8(value)))
+    try:
+        yield
+    finally:
+        binding.attempt("cuptiActivitySetAttribute", attribute, byref(c_size_t(1)), byref(earlier))
+
+
+def _take_dropped_count() -> int:
+    dropped = c_size_t()
+    binding.attempt("cuptiActivityGetNumDroppedRecords", None, 0, byref(dropped))
+    return dropped.value
 
 
 def record_size(address: int) -> int:
@@ -209,7 +239,7 @@ def _on_callback(user_data: int | None, domain: int, callback: int, data: int) -
 def _on_buffer_wanted(address: Any, size: Any, most_records: Any) -> None:
     address[0], size[0], most_records[0] = None, 0, 0
     if _current:
-        address[0], size[0] = _current.lend(), _BUFFER_BYTES
+        address[0], size[0] = _current.lend()
 
 
 @CFUNCTYPE(None, c_void_p, c_uint32, c_void_p, c_size_t, c_size_t)  # type: ignore[untyped-decorator]

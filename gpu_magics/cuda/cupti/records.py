@@ -13,6 +13,7 @@ Rows = np.ndarray
 COPY, FILL, DRIVER_CALL, RUNTIME_CALL, KERNEL, PEER_COPY = 1, 2, 4, 5, 10, 22
 SERIAL_KERNEL = 3  # in place of KERNEL: kernels then run one at a time. It is wrong for those of a graph
 ALLOCATION = 49  # or a free
+CONTEXT = 9  # we never read these
 INTERNAL_LAUNCH = 48  # by one of NVIDIA's libraries, without a public function
 
 # What the GPU did. Times are nanoseconds; `name` indexes Records.names; a PEER_COPY's kind becomes COPY,

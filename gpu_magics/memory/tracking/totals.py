@@ -8,7 +8,14 @@ from gpu_magics.host import notebook
 from gpu_magics.libraries.peaks import Level
 from gpu_magics.memory.ledger.ledger import DeviceLedger
 from gpu_magics.memory.tracking.gauge import OUTSIDE, Source, library_name
-from gpu_magics.memory.tracking.usage import UNPOOLED, LineUsage, MemoryUsage, SourceUsage, Span
+from gpu_magics.memory.tracking.usage import (
+    LEAST_OUTSIDE,
+    UNPOOLED,
+    LineUsage,
+    MemoryUsage,
+    SourceUsage,
+    Span,
+)
 from gpu_magics.scopes.scope import Line
 
 
@@ -31,7 +38,8 @@ class Totals:
         start, end, peak = _counted(before), _counted(now), _counted(peaks)
         changed = sum(each.name != OUTSIDE and not before[each] == peaks[each] == now[each] for each in peaks)
         # The sum of two libraries' peaks is the true peak only if we saw both at once.
-        bound = (changed > 1 or any(level.bound for level in levels.values())) and peak > max(start, end)
+        bound = (changed > 1 and peak > max(start, end)) or any(level.bound for level in levels.values())
+        bound |= _unpooled(peaks) > 0 and self._freed_old_blocks()
         span = Span(start, end, peak, bound, sampled=bool(sampled))
         self._whole = self._whole.followed_by(span)
         if line is not None:
@@ -39,6 +47,11 @@ class Totals:
             self.lines[line] = earlier.with_run(
                 span, _unpooled(now) - _unpooled(before), (_outside(now) or 0) - (_outside(before) or 0), runs
             )
+
+    def _freed_old_blocks(self) -> bool:
+        """The trace cannot see such a free, but the driver's figure for this process shows it."""
+        start, now = _outside(self._start), _outside(self._now)
+        return start is not None and now is not None and now - start <= _unpooled(self._now) - LEAST_OUTSIDE
 
     def usage(
         self, ledgers: Sequence[DeviceLedger], pools_only: str, *, by_line: bool = False, note: str = ""

@@ -1,6 +1,6 @@
 """Follows the memory that code takes from the driver directly, as C++ does with cudaMalloc."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 
@@ -15,13 +15,16 @@ from gpu_magics.sync.capture import is_capturing
 
 
 class UnpooledMeter:
-    """Counts from zero. The trace also has the pools' own calls, which their counters let us take out."""
+    """Counts the blocks that are allocated while it is open. CUPTI does not report the frees of older ones.
+
+    The trace also has the pools' own calls, which their counters let us take out.
+    """
 
     def __init__(self, cleanup: ExitStack) -> None:
         if is_capturing():  # CUPTI allocates when it starts, which would ruin the capture
             raise Unavailable("A CUDA graph is being captured.")
         self._trace = cleanup.enter_context(Trace({ALLOCATION}))
-        self._in_use: Counter[int] = Counter()
+        self._blocks: defaultdict[int, NewBlocks] = defaultdict(NewBlocks)  # by device
         self._taken: Counter[int] | None = None
         self.why_incomplete = ""
 
@@ -34,23 +37,59 @@ class UnpooledMeter:
         for pool in pools:
             taken[pool.device] += 0 if pool.is_driver_pool else pool.taken
         earlier, self._taken = self._taken, taken
-        blocks = records.blocks[: 0 if earlier is None or self.why_incomplete else None]
-        levels = {device: Level(count, count, True) for device, count in self._in_use.items()}
-        for device in np.unique(blocks["device"]).tolist():
+        if earlier is None:
+            return {}
+        blocks, levels = records.blocks[: 0 if self.why_incomplete else None], {}
+        for device in {*self._blocks, *blocks["device"].tolist()}:
             # The driver pool's counters already have every library's cudaMallocAsync.
             counted = any(pool.is_driver_pool and pool.device == device for pool in pools)
             chosen = blocks[(blocks["device"] == device) & ~(blocks["is_async"] & counted)]
-            gave_back, start = returned.get(device, 0), self._in_use[device]
-            change = without_pools(
-                chosen, taken[device] - (earlier or Counter())[device] + gave_back, gave_back
-            )
-            if change.in_use or change.peak:
-                self._in_use[device] += change.in_use
-                levels[device] = change._replace(in_use=start + change.in_use, peak=start + change.peak)
+            level = self._blocks[device].add(chosen, earlier[device], taken[device], returned.get(device, 0))
+            if self._blocks[device].saw_any:
+                levels[device] = level
         return levels
 
 
-def without_pools(blocks: Rows, pools_took: int, pools_returned: int) -> Level:
+class NewBlocks:
+    """One device's new blocks. Of those that belong to a pool, we know only the total size."""
+
+    def __init__(self) -> None:
+        self._addresses: set[int] = set()
+        self._pooled = self._others = 0  # bytes that are still allocated
+        self._is_bound = False  # `_others` may be too high, and `_pooled` too low
+        self.saw_any = False  # outside the pools
+
+    def add(self, blocks: Rows, pools_before: int, pools_after: int, pools_returned: int) -> Level:
+        """Take the next interval's allocations and frees, and return the level of those outside the pools."""
+        blocks, start = blocks[self._are_new(blocks)], self._others
+        sizes = blocks["bytes"]
+        took, freed = int(sizes[sizes > 0].sum()), int(-sizes[sizes < 0].sum())
+        pools_took = min(max(pools_after - pools_before + pools_returned, 0), took)
+        # A pool that gave memory back may have freed old blocks or new ones.
+        doubt, old_pooled = start * self._is_bound, pools_before - self._pooled
+        most = min(pools_returned, self._pooled + doubt + pools_took, freed)
+        least = max(freed - start - (took - pools_took), pools_returned - old_pooled, 0)
+        self._is_bound |= least < most
+        change = _without_pools(blocks, pools_took, most)
+        self._pooled += pools_took - most
+        self._others += change.in_use
+        if self._pooled < 0:
+            self._pooled, self._others = 0, self._others + self._pooled
+        self.saw_any |= bool(change.peak)
+        return Level(self._others, start + change.peak, True, bound=change.bound or self._is_bound)
+
+    def _are_new(self, blocks: Rows) -> Rows:
+        are_new = np.ones(len(blocks), bool)
+        for index, (address, size) in enumerate(blocks[["address", "bytes"]].tolist()):
+            if size > 0:
+                self._addresses.add(address)
+            else:
+                are_new[index] = address in self._addresses
+                self._addresses.discard(address)
+        return are_new
+
+
+def _without_pools(blocks: Rows, pools_took: int, pools_returned: int) -> Level:
     """Return the change and the peak of the blocks that are not a pool's. We know only the pools' totals."""
     sizes = blocks["bytes"]
     took, returned = (

@@ -14,7 +14,7 @@ from gpu_magics.display.units import size
 from gpu_magics.errors import Unavailable
 from gpu_magics.host.notebook import Place
 
-_LEAST_OUTSIDE = 16 * 2**20  # smaller changes are normal: loading a kernel takes a few MiB
+LEAST_OUTSIDE = 16 * 2**20  # smaller changes are normal: loading a kernel takes a few MiB
 _LEAST_UNPOOLED = 2**20
 UNPOOLED = "cudaMalloc"  # as a source: what a trace saw being allocated outside the pools
 _QUALIFIERS = {
@@ -84,7 +84,7 @@ class MemoryUsage(Displayable):
     sampled_sources: Sequence[str] = ()
     line_usages: Sequence[LineUsage] | None = None
     no_gpu: str | None = None
-    unpooled: int = 0  # the change that cudaMalloc and cudaFree made, which is part of `outside`
+    unpooled: int = 0  # what the block took with cudaMalloc and did not free
     pools_only: str = ""
     _note: str = ""
 
@@ -117,9 +117,7 @@ class MemoryUsage(Displayable):
     @property
     def exact(self) -> bool:
         """False if the peak is sampled, a bound or of the pools only, or leaves out most of the change."""
-        counted = max(self.peak_increase, -self.delta, -self.unpooled) + (
-            _LEAST_OUTSIDE if self._has_unpooled else 0
-        )
+        counted = max(self.peak_increase, -self.delta) + (LEAST_OUTSIDE if self._has_unpooled else 0)
         return not (self._span.qualifier or self.pools_only or self._outside_change > counted)
 
     @property
@@ -150,20 +148,21 @@ class MemoryUsage(Displayable):
     @property
     def _outside_change(self) -> int:
         change = max(self.outside_peak or 0, -(self.outside or 0))
-        return change if change >= _LEAST_OUTSIDE else 0
+        return change if change >= LEAST_OUTSIDE else 0
 
     def figures(self) -> str:
         """Return text such as '+1.00 GiB, peak +3.00 GiB'."""
         change = size(self.delta, signed=True) if self.delta else "no change"
-        if abs(self.unpooled) >= _LEAST_UNPOOLED:
-            change += f" in the pools and {size(self.unpooled, signed=True)} by cudaMalloc"
+        if self.unpooled >= _LEAST_UNPOOLED:
+            most = "at most " if self._span.bound else ""
+            change += f" in the pools and {most}{size(self.unpooled, signed=True)} by cudaMalloc"
         scope = " (pools only)" if self.pools_only else ""
         return f"{change}, peak {self._span.qualifier}+{size(self.peak_increase)}{scope}"
 
     def outside_figures(self) -> str:
         if not self._outside_change:
             return ""
-        peak = (self.outside_peak or 0) >= max(self.outside or 0, 0) + _LEAST_OUTSIDE
+        peak = (self.outside_peak or 0) >= max(self.outside or 0, 0) + LEAST_OUTSIDE
         sampled = f", sampled peak +{size(self.outside_peak)}" if peak else ""
         return f"Outside the pools: {size(self.outside, signed=True)}{sampled}."
 
@@ -195,7 +194,7 @@ class MemoryUsage(Displayable):
             yield f"{self.no_gpu} This is the process's resident host memory, with a sampled peak."
             return
         if span.bound:
-            yield "The peak is an upper bound: it adds up peaks that may have come at different times."
+            yield "The peak is an upper bound: it adds up memory that may not have been in use at one time."
         if span.sampled:
             names = " and ".join(self.sampled_sources)
             yield f"The peak of {names} was only sampled, so a short-lived temporary may have been missed."
@@ -218,6 +217,6 @@ def _line_blocks(usages: Sequence[LineUsage]) -> Iterator[Block]:
         }
         largest = max(rise.peak, abs(delta), abs(outside))
         rows.append(LineRow(place.origin, place.line, place.source, figures, rise.peak, largest))
-    any_outside = any(abs(each.outside) >= _LEAST_OUTSIDE for each in usages)
+    any_outside = any(abs(each.outside) >= LEAST_OUTSIDE for each in usages)
     wanted = {"runs": any(row.figures["runs"] for row in rows), "outside pools": any_outside}
     return line_table([title for title in rows[0].figures if wanted.get(title, True)], rows)

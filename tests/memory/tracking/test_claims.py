@@ -1,13 +1,16 @@
 """Peaks and headroom that a simpler method would get wrong, on the stand-in."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
+import pytest
 
-from gpu_magics import memory_report, release_memory, track_memory
+from gpu_magics import checked, memory_report, profile, release_memory, track_memory
 from gpu_magics.cuda.cupti.records import BLOCK
 from gpu_magics.libraries.base import Allocation, Pool
-from gpu_magics.memory.tracking.unpooled import without_pools
+from gpu_magics.memory.tracking.unpooled import NewBlocks
 from tests.stand_in.device import CONTEXT_BYTES
 from tests.stand_in.library import Array
 from tests.stand_in.nvml import GIB
@@ -40,26 +43,66 @@ def test_a_pools_own_calls_of_cudamalloc_count_once(machine):
     assert (usage.peak_increase, usage.exact) == (2 * GIB, True)
 
 
-def test_the_peak_outside_the_pools_is_never_too_low_and_is_right_unless_it_is_a_bound():
+def test_the_level_outside_the_pools_is_never_too_low_and_is_right_unless_it_is_a_bound():
     rng, bounds = random.Random(0), set()
     for _ in range(2000):
-        live = {address: (rng.random() < 0.5, rng.randint(1, 9)) for address in range(rng.randrange(3))}
-        events, pooled, level, peak = [], [0, 0], 0, 0
-        for time in range(rng.randrange(7)):
-            if (address := rng.randrange(5)) in live:
-                is_pool, size = live.pop(address)
-                size = -size
-            else:
-                is_pool, size = live[address] = rng.random() < 0.5, rng.randint(1, 9)
-            events.append((time, address, size, 0, False))
-            pooled[size < 0] += abs(size) * is_pool
-            level += size * (not is_pool)
-            peak = max(peak, level)
-        found = without_pools(np.array(events, BLOCK), *pooled)
-        assert found.in_use == level
-        assert found.peak >= peak if found.bound else found.peak == peak, events
-        bounds.add(found.bound)
+        live = {
+            address: (rng.random() < 0.5, rng.randint(1, 9), False) for address in range(rng.randrange(3))
+        }
+        blocks, level = NewBlocks(), 0
+        pooled = sum(size for is_pool, size, _ in live.values() if is_pool)
+        for _ in range(3):
+            events, before, returned, peak = [], pooled, 0, level
+            for time in range(rng.randrange(6)):
+                if (address := rng.randrange(5)) in live:
+                    is_pool, size, is_new = live.pop(address)
+                    size, returned = -size, returned + size * is_pool
+                else:
+                    is_pool, size, is_new = live[address] = rng.random() < 0.5, rng.randint(1, 9), True
+                if is_new or rng.random() < 0.3:  # CUPTI may know an old block from an earlier trace
+                    events.append((time, address, size, 0, False))
+                pooled += size * is_pool
+                level += size * (is_new and not is_pool)
+                peak = max(peak, level)
+            found = blocks.add(np.array(events, BLOCK), before, pooled, returned)
+            assert found.in_use >= level if found.bound else found.in_use == level, events
+            assert found.peak >= peak if found.bound else found.peak == peak, events
+            bounds.add(found.bound)
     assert bounds == {True, False}
+
+
+def test_releasing_an_old_cache_does_not_hide_the_free_of_a_new_block(machine):
+    machine.library.empty(2 * GIB)
+    with track_memory() as usage:
+        release_memory()
+        scratch(machine, GIB)
+    assert (usage.unpooled, usage.peak_increase, usage.exact) == (0, GIB, True)
+
+
+def test_a_new_block_in_place_of_an_old_one_gives_only_a_bound(machine):
+    _, old = machine.static_runtime.cudaMalloc(4 * GIB)
+    with track_memory() as usage:
+        machine.static_runtime.cudaFree(old)
+        machine.static_runtime.cudaMalloc(4 * GIB)
+    assert not usage.exact
+    assert "at most +4.00 GiB by cudaMalloc, peak at most +4.00 GiB" in repr(usage)
+
+
+def test_records_that_were_dropped_before_the_block_do_not_count(machine):
+    machine.cupti.dropped = 3
+    with track_memory() as usage:
+        scratch(machine, GIB)
+    assert (usage.pools_only, usage.exact) == ("", True)
+
+
+@pytest.mark.parametrize("block", [partial(track_memory, lines=True), checked, profile])
+def test_cupti_never_asks_for_a_buffer_inside_the_users_call(machine, block):
+    settings = dict(machine.cupti.attributes)
+    with block(), ThreadPoolExecutor() as pool:
+        scratch(machine, GIB)
+        machine.static_runtime.cudaDeviceSynchronize()
+        pool.submit(scratch, machine, GIB).result()
+    assert (machine.cupti.asked_inside_a_call, machine.cupti.attributes) == (0, settings)
 
 
 def test_a_reset_by_the_users_code_loses_no_peak(machine):
