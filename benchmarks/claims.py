@@ -136,16 +136,13 @@ def interrupts_and_forks():
     def disturb(magic):
         with Kernel() as kernel:
             disturbances.set_up(kernel, gpu=True)
-            return disturbances.lost_interrupts(kernel, magic, 200), disturbances.failed_forks(
-                kernel, magic, 200
-            )
+            lost = disturbances.lost_interrupts(kernel, magic, 200)
+            failed = disturbances.failed_forks(kernel, magic, 200)
+        outcome = " ".join([f"{len(lost)} lost; {failed} children hung or had a hook", *map(repr, lost)])
+        return Row(f"200 interrupts and 200 forks under `{magic}`", outcome, "", "none", not (lost or failed))
 
     with ThreadPoolExecutor(len(disturbances.MAGICS)) as pool:
-        for magic, (lost, failed) in zip(
-            disturbances.MAGICS, pool.map(disturb, disturbances.MAGICS), strict=True
-        ):
-            outcome = f"{lost} lost; {failed} children hung or had a hook"
-            yield Row(f"200 interrupts and 200 forks under `{magic}`", outcome, "", "none", not lost + failed)
+        yield from pool.map(disturb, disturbances.MAGICS)
 
 
 BENCHMARKS = [block_shapes, verdicts, many_traces, interrupts_and_forks]

@@ -5,14 +5,15 @@ A deferred interrupt is raised when the block ends, or when we wait for the GPU.
 
 import _thread
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from types import FrameType
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from gpu_magics.host.callbacks import exception_would_be_lost, hook
+from gpu_magics.host.callbacks import cannot_raise, exception_would_be_lost, hook
 from gpu_magics.host.forks import in_each_child
 
 Result = TypeVar("Result")
@@ -33,11 +34,12 @@ _state = _State()
 
 @contextmanager
 def handled() -> Iterator[None]:
-    """Put our handler in front of the current one, so that no interrupt is lost in a callback of ours."""
-    theirs, ours = signal.getsignal(signal.SIGINT), None
+    """Put our handler in front of the current one, so that no interrupt is lost in a callback."""
+    theirs, ours, their_hook, our_hook = signal.getsignal(signal.SIGINT), None, sys.unraisablehook, None
     try:
         if callable(theirs) and not _is_ours(theirs) and _on_main_thread():
             signal.signal(signal.SIGINT, ours := partial(_on_interrupt, theirs))
+            sys.unraisablehook = our_hook = partial(_on_unraisable, their_hook, theirs)
         yield
     finally:
         outer, _state.deferring = _state.deferring, True
@@ -47,6 +49,8 @@ def handled() -> Iterator[None]:
         finally:
             if ours and signal.getsignal(signal.SIGINT) is ours and _on_main_thread():
                 signal.signal(signal.SIGINT, theirs)  # unless the user's code has set its own
+            if sys.unraisablehook is our_hook:
+                sys.unraisablehook = their_hook
             _state.deferring = outer
         if not outer:
             raise_deferred()
@@ -93,12 +97,25 @@ def _on_interrupt(theirs: Handler, number: int, frame: FrameType | None) -> None
     if resent and not _state.pending:
         return
     if exception_would_be_lost(frame):
-        _state.pending, _state.resending = theirs, (timer := threading.Timer(_RESEND_SECONDS, _resend))
-        timer.start()
+        _resend_soon(theirs)
     elif _state.deferring and (resent or not _state.pending):
         _state.pending = theirs
     else:
         _call_handler(theirs, frame)
+
+
+@cannot_raise
+def _on_unraisable(their_hook: Callable[[Any], object], handler: Handler, unraisable: Any) -> None:
+    """Save an interrupt that landed in anyone's `__del__` or weak reference callback."""
+    if unraisable.exc_type is KeyboardInterrupt and _on_main_thread():
+        _resend_soon(handler)
+    else:
+        their_hook(unraisable)
+
+
+def _resend_soon(handler: Handler) -> None:
+    _state.pending, _state.resending = handler, (timer := threading.Timer(_RESEND_SECONDS, _resend))
+    timer.start()
 
 
 def _resend() -> None:
@@ -120,6 +137,8 @@ def _remove_handler() -> None:
     vars(_state).clear()
     if isinstance(handler := signal.getsignal(signal.SIGINT), partial) and _is_ours(handler):
         signal.signal(signal.SIGINT, handler.args[0])
+    if isinstance(unraisable := sys.unraisablehook, partial) and unraisable.func is _on_unraisable:
+        sys.unraisablehook = unraisable.args[0]
 
 
 in_each_child(_remove_handler)

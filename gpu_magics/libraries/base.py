@@ -46,11 +46,10 @@ class Pool(NamedTuple):
     padding: int = 0  # the part of `in_use` that the allocator added to the sizes that `facts` gives
     is_driver_pool: bool = False  # it is the driver's own, which serves cudaMallocAsync for every library
     fragmented: int = 0  # the part of `cached` that lies in blocks that are partly in use
+    page_sizes: tuple[int, ...] = ()  # if it grows by mapping pages, and not with cudaMalloc
     # Only `Library.with_details` sets these two.
     limit: int | None = None  # the most that the library lets the pool take
-    graph_pools: tuple[
-        tuple[str, int], ...
-    ] = ()  # cached bytes for CUDA graphs, with the code that ends those
+    graph_pools: tuple[tuple[str, int], ...] = ()  # bytes cached for CUDA graphs, by the code that ends them
 
     @property
     def taken(self) -> int:

@@ -16,11 +16,12 @@ from gpu_magics.libraries.peaks import CounterMeter, Counters, SharedCounter
 NAME = "PyTorch"
 BLOCK = 512  # the allocator rounds every request up to this
 _ORDINARY_POOL = (0, 0)
+_EXPANDABLE_PAGES = (2 * 2**20, 20 * 2**20)  # `expandable_segments` maps these, and counts no segment
 _RESETS = ("_cuda_resetPeakMemoryStats", "_accelerator_resetPeakStats")
 _reset_peak = getattr(torch._C, _RESETS[0], None)  # as it is while no meter intercepts it
 
 graph_names: "weakref.WeakKeyDictionary[Any, str]" = weakref.WeakKeyDictionary()  # as of the last search
-_without_graphs: dict[int, object] = {}  # by device: the count of segments when no graph had any
+_without_graphs: dict[int, object] = {}  # by device: the totals of reserved bytes when no graph had any
 
 
 def statistics() -> dict[int, Any]:
@@ -46,6 +47,8 @@ def pools() -> list[Pool]:
         padding = max(in_use - requested - blocks * (BLOCK - 1), 0) if requested and not shared else 0
         if taken:
             pool = Pool(device, NAME, in_use, taken - in_use)
+            if each.get("num_device_alloc", 0) > each["segment"]["all"]["allocated"]:
+                pool = pool._replace(page_sizes=_EXPANDABLE_PAGES)
             found.append(pool._replace(padding=padding, is_driver_pool=shared, fragmented=split))
     return found
 
@@ -74,8 +77,8 @@ def _segments(device: int) -> list[Any]:
 
 
 def _graph_pools(device: int) -> tuple[tuple[str, int], ...]:
-    segments = statistics()[device]["segment"]["all"]
-    if _without_graphs.get(device) == (counts := (segments["allocated"], segments["freed"])):
+    reserved = statistics()[device]["reserved_bytes"]["all"]
+    if _without_graphs.get(device) == (counts := (reserved["allocated"], reserved["freed"])):
         return ()  # a snapshot is slow
     private = [each for each in _segments(device) if tuple(each["segment_pool_id"]) != _ORDINARY_POOL]
     _without_graphs[device] = None if private else counts

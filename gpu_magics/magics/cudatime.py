@@ -128,7 +128,7 @@ def _names(source: str, use: type[ast.expr_context]) -> set[str]:
 def _install(session: Session) -> None:
     def unload_cupti(event: object) -> None:
         if finalize_state.postponed:
-            from gpu_magics.timing.unload_cupti import unload_cupti_if_idle
+            from gpu_magics.sync.unload_cupti import unload_cupti_if_idle
 
             unload_cupti_if_idle()
 

@@ -1,5 +1,6 @@
 import ctypes
 import signal
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -111,3 +112,22 @@ def test_an_interrupt_in_the_last_callback_is_raised_once_when_the_block_ends():
     with pytest.raises(KeyboardInterrupt), interrupts.handled():
         callback()
     time.sleep(0.02)
+
+
+def test_an_interrupt_in_anyones_finalizer_is_raised_and_other_errors_go_where_they_did(monkeypatch):
+    class Finalized:
+        def __init__(self, action):
+            self.action = action
+
+        def __del__(self):
+            self.action()
+
+    def work():
+        Finalized([].pop), Finalized(press)
+        time.sleep(30)
+
+    errors = []
+    monkeypatch.setattr(sys, "unraisablehook", theirs := lambda error: errors.append(error.exc_type))
+    with pytest.raises(KeyboardInterrupt), interrupts.handled():
+        work()
+    assert (errors, sys.unraisablehook) == ([IndexError], theirs)

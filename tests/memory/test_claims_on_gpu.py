@@ -104,6 +104,25 @@ def test_releasing_an_old_cache_does_not_hide_the_free_of_a_new_block(gpu):
     assert gpu.get("(usage.unpooled, usage.peak_increase, usage.exact)") == (0, GIB, True), text
 
 
+def test_expandable_segments_hide_no_cudamalloc_and_count_once():
+    with Kernel(PYTORCH_CUDA_ALLOC_CONF="expandable_segments:True") as kernel:
+        kernel.run(SET_UP)
+        for _ in range(2):
+            text = kernel.run("%%gpumem -v usage\ntensor(GIB); torch.cuda.empty_cache()").text
+            assert kernel.get("(usage.peak_increase, usage.exact)") == (GIB, True), text
+            cell = "t = tensor(2 * GIB); runtime.cudaFree(runtime.cudaMalloc(GIB)[1]); u = tensor(GIB // 2)"
+            text = kernel.run(f"%%gpumem -v usage\n{cell}").text
+            assert kernel.get("usage.peak_increase") == pytest.approx(3.25 * GIB, abs=0.3 * GIB), text
+            kernel.run("del t, u; torch.cuda.empty_cache()")
+
+
+def test_cupti_asks_for_no_buffer_once_the_cell_has_ended(gpu):
+    gpu.run("from gpu_magics.cuda.cupti import attachment, finalize_state")
+    gpu.run("%%gpumem\ntensor(GIB);")
+    gpu.run("torch.cuda.empty_cache()")
+    assert gpu.get("(finalize_state.postponed, attachment._take_dropped_count())") == (False, 0)
+
+
 def test_a_new_block_in_place_of_an_old_one_gives_only_a_bound(gpu):
     gpu.run("_, block = runtime.cudaMalloc(GIB)")
     text = gpu.run("%%gpumem\nruntime.cudaFree(block)\n_, block = runtime.cudaMalloc(GIB)").text

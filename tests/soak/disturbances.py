@@ -14,7 +14,8 @@ x = xp.ones(1000, "f4")
 
 def hooks():
     tools = [sys.monitoring.get_tool(tool) for tool in range(6)] if hasattr(sys, "monitoring") else []
-    return sys.gettrace(), tools, type(signal.getsignal(signal.SIGINT)), sys.stdout.write.__qualname__
+    handlers = type(signal.getsignal(signal.SIGINT)), sys.unraisablehook
+    return sys.gettrace(), tools, handlers, sys.stdout.write.__qualname__
 
 def child():
     total = 0
@@ -45,18 +46,19 @@ for _ in range({count}):
 
 
 def set_up(kernel, *, gpu):
-    kernel.run("%xmode Minimal")
+    kernel.run("%xmode Plain")
     kernel.run(SET_UP.format(array_module="cupy" if gpu else "numpy"))
 
 
 def lost_interrupts(kernel, magic, count):
-    rng, lost = random.Random(0), 0
+    """Describe each cell that did not end in a KeyboardInterrupt."""
+    rng, lost = random.Random(0), []
     for _ in range(count):
         kernel.run("runs = 0")
         run, delay = rng.randint(1, 5 if "--bench" in magic else 1), rng.uniform(0.003, 0.02)
-        lost += (
-            kernel.attempt(INTERRUPTED.format(magic=magic, run=run, delay=delay)).error != "KeyboardInterrupt"
-        )
+        reply = kernel.attempt(INTERRUPTED.format(magic=magic, run=run, delay=delay))
+        if reply.error != "KeyboardInterrupt":
+            lost.append(f"{reply.error}: {reply.traceback} {reply.stderr}")
     assert kernel.get("hooks() == plain_hooks")
     return lost
 

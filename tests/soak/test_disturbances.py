@@ -17,5 +17,5 @@ def ready(request):
 @pytest.mark.parametrize("magic", disturbances.MAGICS)
 def test_no_interrupt_is_lost_and_no_child_has_a_hook(ready, magic):
     magic = magic if ready.is_real else magic.removesuffix(" --guard")  # guards need CuPy's allocator
-    assert disturbances.lost_interrupts(ready, magic, 10) == 0
+    assert disturbances.lost_interrupts(ready, magic, 10) == []
     assert disturbances.failed_forks(ready, magic, 5) == 0

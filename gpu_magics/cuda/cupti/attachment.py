@@ -53,7 +53,7 @@ class Attachment:
         self._callbacks: Set[int] = set()
         self._all_calls = True
         self._attributes = ExitStack()
-        self._saw_unfinished_work = self.slows_launches = False
+        self._saw_unfinished_work = self._saw_blocks = self.slows_launches = False
 
     def attach(self) -> None:
         global _current
@@ -141,7 +141,9 @@ class Attachment:
                 finalize_state.postponed = ours and self._saw_unfinished_work
                 if ours and not finalize_state.postponed:
                     _finalize()
-            self._saw_unfinished_work = self.slows_launches = False
+            elif ours and self._saw_blocks:  # it would go on asking for a buffer at each cudaFree
+                finalize_state.postponed = True
+            self._saw_unfinished_work = self._saw_blocks = self.slows_launches = False
             _current = None
 
     def lend(self) -> tuple[int, int]:
@@ -165,6 +167,7 @@ class Attachment:
             while self._filled:
                 decoded = self.decoder.decode(self._filled.popleft())
                 self._saw_unfinished_work |= not decoded.work["end"].all()
+                self._saw_blocks |= bool(len(decoded.blocks))
                 self._deliver(decoded)
 
 

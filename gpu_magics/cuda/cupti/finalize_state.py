@@ -1,3 +1,3 @@
 """A flag that a hook can read after every cell, without importing NumPy."""
 
-postponed = False  # the last trace ended while the GPU was busy, so CUPTI was not finalized
+postponed = False  # CUPTI must be finalized, but the GPU may have been busy when the last trace ended

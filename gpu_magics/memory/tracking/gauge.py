@@ -19,6 +19,7 @@ from gpu_magics.memory.ledger.ledger_cache import RecentLedgers
 from gpu_magics.memory.sampler import Sampler
 from gpu_magics.memory.tracking.unpooled import UnpooledMeter
 from gpu_magics.memory.tracking.usage import UNPOOLED
+from gpu_magics.sync.unload_cupti import unload_cupti_if_idle
 
 SAMPLE_SECONDS = 0.02
 HOST = "the host"
@@ -98,6 +99,7 @@ class Gauge:
         if not calls.started():  # a forked child can start CUDA, unless we have loaded CUPTI
             self._why_untraced = presence.why_no_cuda("Tracing") or "CUDA had not started before this code."
             return
+        cleanup.callback(unload_cupti_if_idle)
         try:
             self._unpooled = UnpooledMeter(cleanup)
         except (Unavailable, CudaError) as reason:

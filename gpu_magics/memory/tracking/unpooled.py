@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from gpu_magics.sync.capture import is_capturing
 
 
 class UnpooledMeter:
-    """Counts the blocks that are allocated while it is open. CUPTI does not report the frees of older ones.
+    """Counts the blocks that are allocated while it is open. CUPTI may not report the frees of older ones.
 
     The trace also has the pools' own calls, which their counters let us take out.
     """
@@ -44,10 +45,21 @@ class UnpooledMeter:
             # The driver pool's counters already have every library's cudaMallocAsync.
             counted = any(pool.is_driver_pool and pool.device == device for pool in pools)
             chosen = blocks[(blocks["device"] == device) & ~(blocks["is_async"] & counted)]
-            level = self._blocks[device].add(chosen, earlier[device], taken[device], returned.get(device, 0))
+            page_sizes = [size for pool in pools if pool.device == device for size in pool.page_sizes]
+            growth = Growth(earlier[device], taken[device], returned.get(device, 0), page_sizes)
+            level = self._blocks[device].add(chosen, growth)
             if self._blocks[device].saw_any:
                 levels[device] = level
         return levels
+
+
+class Growth(NamedTuple):
+    """What one device's pools had from the driver before and after an interval, in bytes."""
+
+    before: int
+    after: int
+    returned: int
+    page_sizes: Sequence[int] = ()
 
 
 class NewBlocks:
@@ -59,21 +71,24 @@ class NewBlocks:
         self._is_bound = False  # `_others` may be too high, and `_pooled` too low
         self.saw_any = False  # outside the pools
 
-    def add(self, blocks: Rows, pools_before: int, pools_after: int, pools_returned: int) -> Level:
+    def add(self, blocks: Rows, pools: Growth) -> Level:
         """Take the next interval's allocations and frees, and return the level of those outside the pools."""
         blocks, start = blocks[self._are_new(blocks)], self._others
         sizes = blocks["bytes"]
         took, freed = int(sizes[sizes > 0].sum()), int(-sizes[sizes < 0].sum())
-        pools_took = min(max(pools_after - pools_before + pools_returned, 0), took)
-        # A pool that gave memory back may have freed old blocks or new ones.
-        doubt, old_pooled = start * self._is_bound, pools_before - self._pooled
-        most = min(pools_returned, self._pooled + doubt + pools_took, freed)
-        least = max(freed - start - (took - pools_took), pools_returned - old_pooled, 0)
-        self._is_bound |= least < most
-        change = _without_pools(blocks, pools_took, most)
-        self._pooled += pools_took - most
+        # Find the least and the most that the pools can have taken and freed of these blocks.
+        grown = max(pools.after - pools.before + pools.returned, 0)
+        least_took = most_took = min(grown, took)
+        if pools.page_sizes:  # CUPTI reports such pages only at times
+            least_took = min(grown, int(sizes[np.isin(sizes, pools.page_sizes)].sum()))
+        unseen = pools.before - self._pooled + grown - least_took
+        least_freed = max(freed - start - (took - least_took), pools.returned - unseen, 0)
+        most_freed = min(pools.returned, self._pooled + start * self._is_bound + most_took, freed)
+        self._is_bound |= least_took < most_took or least_freed < most_freed
+        change = _without_pools(blocks, least_took, most_freed)
+        self._pooled += least_took - most_freed
         self._others += change.in_use
-        if self._pooled < 0:
+        if self._pooled < 0:  # `_others` cannot exceed all that is allocated
             self._pooled, self._others = 0, self._others + self._pooled
         self.saw_any |= bool(change.peak)
         return Level(self._others, start + change.peak, True, bound=change.bound or self._is_bound)

@@ -10,7 +10,7 @@ import pytest
 from gpu_magics import checked, memory_report, profile, release_memory, track_memory
 from gpu_magics.cuda.cupti.records import BLOCK
 from gpu_magics.libraries.base import Allocation, Pool
-from gpu_magics.memory.tracking.unpooled import NewBlocks
+from gpu_magics.memory.tracking.unpooled import Growth, NewBlocks
 from tests.stand_in.device import CONTEXT_BYTES
 from tests.stand_in.library import Array
 from tests.stand_in.nvml import GIB
@@ -43,28 +43,34 @@ def test_a_pools_own_calls_of_cudamalloc_count_once(machine):
     assert (usage.peak_increase, usage.exact) == (2 * GIB, True)
 
 
-def test_the_level_outside_the_pools_is_never_too_low_and_is_right_unless_it_is_a_bound():
+@pytest.mark.parametrize("page_sizes", [(), (20,)])
+def test_the_level_outside_the_pools_is_never_too_low_and_is_right_unless_it_is_a_bound(page_sizes):
     rng, bounds = random.Random(0), set()
+
+    def block(*, is_new):
+        """Give whether it is a pool's, its size, and whether its allocation gets a record."""
+        if page_sizes and rng.random() < 0.4:
+            return True, page_sizes[0], is_new and rng.random() < 0.5
+        return rng.random() < 0.5, rng.randint(1, 9), is_new
+
     for _ in range(2000):
-        live = {
-            address: (rng.random() < 0.5, rng.randint(1, 9), False) for address in range(rng.randrange(3))
-        }
+        live = {address: block(is_new=False) for address in range(rng.randrange(3))}
         blocks, level = NewBlocks(), 0
         pooled = sum(size for is_pool, size, _ in live.values() if is_pool)
         for _ in range(3):
             events, before, returned, peak = [], pooled, 0, level
             for time in range(rng.randrange(6)):
                 if (address := rng.randrange(5)) in live:
-                    is_pool, size, is_new = live.pop(address)
+                    is_pool, size, is_recorded = live.pop(address)
                     size, returned = -size, returned + size * is_pool
                 else:
-                    is_pool, size, is_new = live[address] = rng.random() < 0.5, rng.randint(1, 9), True
-                if is_new or rng.random() < 0.3:  # CUPTI may know an old block from an earlier trace
+                    is_pool, size, is_recorded = live[address] = block(is_new=True)
+                if is_recorded or (size < 0 and rng.random() < 0.3):  # CUPTI reports some other frees too
                     events.append((time, address, size, 0, False))
                 pooled += size * is_pool
-                level += size * (is_new and not is_pool)
+                level += size * (is_recorded and not is_pool)
                 peak = max(peak, level)
-            found = blocks.add(np.array(events, BLOCK), before, pooled, returned)
+            found = blocks.add(np.array(events, BLOCK), Growth(before, pooled, returned, page_sizes))
             assert found.in_use >= level if found.bound else found.in_use == level, events
             assert found.peak >= peak if found.bound else found.peak == peak, events
             bounds.add(found.bound)

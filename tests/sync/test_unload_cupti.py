@@ -1,0 +1,54 @@
+"""Unloading CUPTI, on the stand-in for two GPUs."""
+
+import sys
+
+import pytest
+
+from gpu_magics import measure_time, track_memory
+from gpu_magics.cuda.cupti import trace
+from gpu_magics.sync.unload_cupti import unload_cupti_if_idle
+from tests.stand_in.nvml import live_card
+
+
+@pytest.fixture(autouse=True)
+def two_gpus(machine, monkeypatch):
+    monkeypatch.delitem(sys.modules, "torch.autograd.profiler", raising=False)
+    machine.has(live_card("GPU-aaaa"), live_card("GPU-bbbb"))
+    machine.start_cuda()
+
+
+def test_with_work_unfinished_recording_stops_without_the_call_that_would_wait_for_it(machine):
+    with trace.Trace():
+        machine.launch(0.5, device=1)
+    assert (machine.cupti.finalized, machine.cupti.subscribed) == (0, False)
+    machine.launch(0.3, device=1)
+    unload_cupti_if_idle()
+    assert machine.cupti.finalized == 0
+    with measure_time():
+        unload_cupti_if_idle()
+        unload_cupti_if_idle()
+    assert machine.cupti.finalized == 1
+
+
+def test_cupti_is_finalized_after_every_trace(machine):
+    for _ in range(120):
+        with trace.Trace():
+            pass
+    assert (machine.cupti.finalized, machine.cupti.subscribed) == (120, False)
+
+
+def test_tracking_memory_finalizes_cupti_only_if_it_saw_an_allocation_and_never_waits(machine):
+    with track_memory():
+        pass
+    assert machine.cupti.finalized == 0
+    with track_memory():
+        machine.static_runtime.cudaMalloc(1024)
+    assert machine.cupti.finalized == 1
+    with track_memory():
+        machine.static_runtime.cudaMalloc(1024)
+        machine.launch(0.5, device=1)
+    assert (machine.cupti.finalized, machine.devices[1].busy) == (1, True)
+    with measure_time():
+        pass
+    unload_cupti_if_idle()
+    assert machine.cupti.finalized == 2
