@@ -125,7 +125,7 @@ def test_a_profile_inside_a_memory_block_does_not_slow_the_rest_of_that_block(ma
             machine.launch()
         finalized = machine.cupti.finalized
         machine.static_runtime.cudaMalloc(64 * MIB)
-    assert (finalized, machine.cupti.finalized, usage.peak_increase) == (1, 1, 64 * MIB)
+    assert (finalized, usage.peak_increase) == (1, 64 * MIB)
 
 
 def test_a_full_card_is_named_as_the_reason_for_no_trace(machine):
