@@ -1,5 +1,6 @@
 """Defers Ctrl-C where it would leave a hook or a trace behind, or be lost in a callback.
 
+Our work between two lines defers it too, because it calls libraries whose C code can discard any exception.
 A deferred interrupt is raised when the block ends, or when we wait for the GPU. A second is never deferred.
 """
 

@@ -61,7 +61,10 @@ def imported() -> list[Library]:
 
 def library_of(kind: type) -> Library | None:
     """Return the library of an array type. It takes a type because `isinstance` can run a proxy's code."""
-    return next((library for library in imported() if issubclass(kind, library.array_types())), None)
+    for library in imported():
+        if issubclass(kind, library.array_types()):
+            return library
+    return None
 
 
 def all_pools(contexts: Sequence[Context], *, details: bool = False) -> list[Pool]:

@@ -24,9 +24,11 @@ def memory_order(strides: tuple[int, ...]) -> list[int]:
 
 def byte_range(buffer: DeviceBuffer) -> tuple[int, int]:
     """Return the start and the size of the smallest range of memory that holds every element."""
-    extents = [(length - 1) * stride for length, stride in zip(buffer.shape, buffer.strides, strict=True)]
-    lowest = buffer.address + sum(min(extent, 0) for extent in extents)
-    return lowest, sum(map(abs, extents)) + buffer.dtype.itemsize
+    lowest, size = buffer.address, buffer.dtype.itemsize
+    for length, stride in zip(buffer.shape, buffer.strides, strict=True):
+        extent = (length - 1) * stride
+        lowest, size = lowest + min(extent, 0), size + abs(extent)
+    return lowest, size
 
 
 def forwards(buffer: DeviceBuffer) -> DeviceBuffer:

@@ -3,11 +3,16 @@ import signal
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 
 import pytest
 
+from gpu_magics import checked, track_memory
+from gpu_magics.checks.lines.named_arrays import NamedArrays
 from gpu_magics.host import interrupts
 from gpu_magics.host.callbacks import cannot_raise
+from gpu_magics.memory.tracking.gauge import Gauge
 
 
 @pytest.fixture(autouse=True)
@@ -139,3 +144,27 @@ def test_an_interrupt_in_anyones_finalizer_is_raised_and_other_errors_go_where_t
     with pytest.raises(KeyboardInterrupt), interrupts.handled():
         work()
     assert (errors, sys.unraisablehook) == ([IndexError], theirs)
+
+
+@pytest.mark.parametrize(
+    ("block", "owner", "method"),
+    [
+        (partial(checked, nan=True), NamedArrays, "find"),
+        (partial(track_memory, lines=True), Gauge, "read"),
+    ],
+)
+def test_a_library_cannot_discard_an_interrupt_between_two_lines(machine, monkeypatch, block, owner, method):
+    presses, original = [], getattr(owner, method)
+
+    def discarding(*arguments):
+        with suppress(KeyboardInterrupt):
+            presses and presses.pop()()
+        return original(*arguments)
+
+    def work():
+        presses.append(press)
+        pytest.fail("the next line ran")
+
+    monkeypatch.setattr(owner, method, discarding)
+    with pytest.raises(KeyboardInterrupt), block():
+        work()

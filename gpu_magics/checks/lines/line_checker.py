@@ -24,7 +24,7 @@ from gpu_magics.cuda.failed_calls import library_of
 from gpu_magics.display.blocks import Tone
 from gpu_magics.display.units import counted, listing
 from gpu_magics.errors import Unavailable
-from gpu_magics.host import notebook
+from gpu_magics.host import interrupts, notebook
 from gpu_magics.scopes.scope import Scope
 from gpu_magics.sync.wait import wait_for_gpu
 
@@ -129,7 +129,8 @@ class LineChecker:
                 return
             with own_work():
                 if self._no_gpu or self._check_gpu():
-                    self._check_arrays(frame)
+                    with interrupts.deferred():
+                        self._check_arrays(frame)
         except CudaError as fault:
             self._add(self._fault_error(fault))
 

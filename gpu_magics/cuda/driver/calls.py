@@ -62,7 +62,7 @@ def version() -> int:
 
 def call(function: str, *arguments: object) -> Any:
     """Call the driver and return the value, or the tuple of values, that follows its status."""
-    status, *values = getattr(api(), function)(*arguments)
-    if status:
-        raise error_for(int(status), "driver", call=function)
-    return values[0] if len(values) == 1 else tuple(values)
+    result = getattr(api(), function)(*arguments)
+    if result[0]:
+        raise error_for(int(result[0]), "driver", call=function)
+    return result[1] if len(result) == 2 else result[1:]

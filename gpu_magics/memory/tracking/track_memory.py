@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from contextlib import ExitStack
 
 from gpu_magics.errors import BadValue
-from gpu_magics.host import notebook
+from gpu_magics.host import interrupts, notebook
 from gpu_magics.memory.ledger.ledger import read_own_ledgers
 from gpu_magics.memory.tracking.gauge import Gauge
 from gpu_magics.memory.tracking.totals import Totals
@@ -76,4 +76,6 @@ class track_memory:
             self._entries[scope.name][frame.f_code.co_qualname, frame.f_lasti] += 1
 
     def _end_line(self) -> None:
-        self._totals.add(self._gauge.read(), self._line, max(self._entries[self._line].values(), default=1))
+        with interrupts.deferred():
+            runs = max(self._entries[self._line].values(), default=1)
+            self._totals.add(self._gauge.read(), self._line, runs)
