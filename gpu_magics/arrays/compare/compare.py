@@ -198,8 +198,8 @@ def _hint(found: _Findings, rtol: float, scale: Scale | None, actual: Dense) -> 
     widespread = found.mismatches >= max(prod(actual.shape) / 10, _WORST_COUNT)
     if scale and actual.dtype == np.float32 and widespread and found.tf32_atol <= scale.atol(TF32_RTOL)[0]:
         return (
-            "These differences look like TF32, in which JAX and some settings of PyTorch and CuPy multiply "
-            f"float32. If that is intended, pass `rtol={TF32_RTOL:g}`."
+            "Differences of this size can come from TF32, in which JAX and some settings of PyTorch and CuPy "
+            f"multiply float32. If that is their cause, pass `rtol={TF32_RTOL:g}`."
         )
     if found.max_abs <= (atol := rtol * found.max_expected):
         atol *= 1.05  # so that two digits never round it down

@@ -163,7 +163,7 @@ def test_tf32_and_float16_products_pass_at_any_size_and_one_wrong_element_fails(
     assert compare(half, reference)
     for truncate in False, True:
         product = as_tf32(a, truncate=truncate) @ as_tf32(b, truncate=truncate).T
-        assert "look like TF32" in compare(product, reference).hint
+        assert "can come from TF32" in compare(product, reference).hint
         assert compare(product, reference, rtol=2e-3)
     product[3, 5] += 0.02 * reference.std()
     assert compare(product, reference, rtol=2e-3).worst.index.tolist() == [(3, 5)]
