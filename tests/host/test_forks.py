@@ -35,5 +35,20 @@ def test_a_child_may_leave_the_blocks_that_it_was_forked_in():
             child = os.fork()
         if child == 0:
             os._exit(machine.cupti.finalized)
-        assert os.waitpid(child, 0)[1] == 0 and machine.cupti.finalized == 1
+        assert os.waitpid(child, 0)[1] == 0 and machine.cupti.finalized == 2
+    """)
+
+
+def test_a_child_does_not_unload_cupti_for_its_parent():
+    run_python("""
+        import os, gpu_magics as gm
+        from gpu_magics.cuda.cupti import finalize_state
+        from tests.stand_in.machine import Machine
+
+        machine = Machine().__enter__()
+        with gm.track_memory():
+            machine.launch(0.5)
+        if (child := os.fork()) == 0:
+            os._exit(finalize_state.postponed)
+        assert os.waitpid(child, 0)[1] == 0 and finalize_state.postponed
     """)

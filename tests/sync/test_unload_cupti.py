@@ -37,18 +37,18 @@ def test_cupti_is_finalized_after_every_trace(machine):
     assert (machine.cupti.finalized, machine.cupti.subscribed) == (120, False)
 
 
-def test_tracking_memory_finalizes_cupti_only_if_it_saw_an_allocation_and_never_waits(machine):
+def test_tracking_memory_finalizes_cupti_and_never_waits(machine):
     with track_memory():
         pass
-    assert machine.cupti.finalized == 0
-    with track_memory():
-        machine.static_runtime.cudaMalloc(1024)
     assert machine.cupti.finalized == 1
     with track_memory():
         machine.static_runtime.cudaMalloc(1024)
+    assert machine.cupti.finalized == 2
+    with track_memory():
+        machine.static_runtime.cudaMalloc(1024)
         machine.launch(0.5, device=1)
-    assert (machine.cupti.finalized, machine.devices[1].busy) == (1, True)
+    assert (machine.cupti.finalized, machine.devices[1].busy) == (2, True)
     with measure_time():
         pass
     unload_cupti_if_idle()
-    assert machine.cupti.finalized == 2
+    assert machine.cupti.finalized == 3

@@ -53,7 +53,7 @@ class Attachment:
         self._callbacks: Set[int] = set()
         self._all_calls = True
         self._attributes = ExitStack()
-        self._saw_unfinished_work = self._saw_blocks = self.slows_launches = False
+        self._saw_unfinished_work = self.slows_launches = False
 
     def attach(self) -> None:
         global _current
@@ -135,15 +135,12 @@ class Attachment:
         finally:
             self._attributes.close()
             binding.attempt("cuptiUnsubscribe", self._subscriber)
-            # Once CUPTI has traced work or calls, it slows every launch until it is finalized. That waits
-            # for the GPU, and Ctrl-C cannot end the wait. So with work unfinished it is left for later.
-            if self.slows_launches:
-                finalize_state.postponed = ours and self._saw_unfinished_work
-                if ours and not finalize_state.postponed:
-                    _finalize()
-            elif ours and self._saw_blocks:  # it would go on asking for a buffer at each cudaFree
-                finalize_state.postponed = True
-            self._saw_unfinished_work = self._saw_blocks = self.slows_launches = False
+            # CUPTI slows the user's program until it is finalized. That waits for the GPU, and Ctrl-C
+            # cannot end the wait. So it is left for later, unless we saw that all work has finished.
+            finalize_state.postponed = ours and (self._saw_unfinished_work or not self.slows_launches)
+            if ours and not finalize_state.postponed:
+                _finalize()
+            self._saw_unfinished_work = self.slows_launches = False
             _current = None
 
     def lend(self) -> tuple[int, int]:
@@ -167,7 +164,6 @@ class Attachment:
             while self._filled:
                 decoded = self.decoder.decode(self._filled.popleft())
                 self._saw_unfinished_work |= not decoded.work["end"].all()
-                self._saw_blocks |= bool(len(decoded.blocks))
                 self._deliver(decoded)
 
 
@@ -179,7 +175,7 @@ def _finalize() -> None:
 def _forget() -> None:
     """A forked child must never call CUPTI, whose threads and locks stayed behind."""
     global _current
-    _current = None
+    _current, finalize_state.postponed = None, False
 
 
 @cache
