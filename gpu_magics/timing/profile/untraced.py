@@ -21,9 +21,10 @@ class _Cost(NamedTuple):
 
 
 # The ranges hold what we measured on real programs. `python -m benchmarks claims.verdicts` checks them.
-# Python 3.11 follows lines by slowing every Python call.
 _LEAST = _Cost(0.20, 800, 100)
-_MOST = _Cost(0.38, 2200, 1500) if sys.version_info >= (3, 12) else _Cost(0.55, 4000, 3000)
+_MOST_WITH_MONITORING = _Cost(0.38, 2200, 1500)
+# Python 3.11 follows lines by slowing every Python call.
+_MOST = _MOST_WITH_MONITORING if sys.version_info >= (3, 12) else _Cost(0.55, 4000, 3000)
 _CLOSE = 400_000  # beyond this, the time between two launches is the program's own work
 _BETWEEN_KERNELS = 1000  # a busy GPU takes about this long to start the next kernel
 
