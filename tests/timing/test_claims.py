@@ -7,6 +7,7 @@ from types import ModuleType
 import pytest
 
 from gpu_magics import CudaError, benchmark, checked, measure_time, memory_report, profile, track_memory
+from gpu_magics.timing.profile import verdict
 from gpu_magics.timing.profile.verdict import find_verdict
 from tests.stand_in.device import CONTEXT_BYTES
 from tests.stand_in.nvml import MIB, listed, live_card
@@ -49,6 +50,17 @@ def test_a_profile_marks_only_the_kernel_with_many_short_blocks(machine):
     assert few.trace_error < 1e-6
     assert "The times of `stencil`, marked ≤, may be too high" in repr(p)
     assert repr(p).count("≤ 248 µs") == 2
+
+
+def test_the_answer_for_one_kernel_is_a_bound_if_the_trace_slowed_it(machine, monkeypatch):
+    monkeypatch.setattr(verdict, "_LATENCY", 60)  # so that a slow test machine is not called host-bound
+    monkeypatch.setattr(verdict, "_MOSTLY_BUSY", 2)
+    with profile() as slowed:
+        machine.launch(230e-6, **SHORT_BLOCKS)
+    with profile() as exact:
+        machine.launch(200e-6, name="few", grid=(1056, 1, 1), block=(256, 1, 1))
+    assert repr(slowed).startswith("`stencil` took at most 248 µs.")
+    assert repr(exact).startswith("`few` took 200 µs.")
 
 
 def test_busy_time_never_exceeds_elapsed_time(machine):

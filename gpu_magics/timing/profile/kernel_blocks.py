@@ -20,7 +20,7 @@ _TOO_SHORT_TO_MATTER = 20e-6  # such a kernel costs about as much as its launch
 def kernel_blocks(kernels: pd.DataFrame) -> Iterator[Block]:
     shown, total = kernels.head(_MOST_KERNELS).to_dict("records"), kernels["total"].sum()
     added = kernels["trace_error"].sum() if "trace_error" in kernels else 0  # the release's profiles lack it
-    if marked := [each["name"] for each in shown if _is_overstated(each)]:
+    if marked := overstated_names(kernels):
         whole = (
             f", and busy time by up to {percent(added / total)}" if short_blocks.matters(added, total) else ""
         )
@@ -37,6 +37,11 @@ def kernel_blocks(kernels: pd.DataFrame) -> Iterator[Block]:
     if len(kernels) > _MOST_KERNELS:
         title = f"The {_MOST_KERNELS} costliest of {title}; `.kernels` has them all"
     yield Folded(title, [_table(shown)], open=len(kernels) <= 5)
+
+
+def overstated_names(kernels: pd.DataFrame) -> list[str]:
+    """Name the kernels in the table whose times the trace may have raised."""
+    return [each["name"] for each in kernels.head(_MOST_KERNELS).to_dict("records") if _is_overstated(each)]
 
 
 def _is_overstated(kernel: Any) -> bool:

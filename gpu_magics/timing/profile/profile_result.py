@@ -20,7 +20,7 @@ from gpu_magics.timing import spans
 from gpu_magics.timing.measure.stopwatch import Lap
 from gpu_magics.timing.profile import chrome_trace, profile_tables
 from gpu_magics.timing.profile.by_line import ProfiledRun
-from gpu_magics.timing.profile.kernel_blocks import kernel_blocks
+from gpu_magics.timing.profile.kernel_blocks import kernel_blocks, overstated_names
 from gpu_magics.timing.profile.timeline import timeline
 from gpu_magics.timing.profile.verdict import Verdict, find_verdict
 from gpu_magics.timing.result import Options, Result
@@ -100,7 +100,7 @@ class Profile(Result):
                 taken = duration(run.overhead)
                 warnings.append(f"Other magics took {taken} of this run; profile it alone for a verdict.")
             elif facts.complete:
-                found = find_verdict(run, length, facts.line_count)
+                found = find_verdict(run, length, facts.line_count, overstated=overstated_names(self.kernels))
                 self.verdict, self._headline = (None, found) if isinstance(found, str) else (found, "")
         self._fill(options, lap, warnings, np.unique(run.work["device"]).tolist())
         if file and traced:

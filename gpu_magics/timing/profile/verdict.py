@@ -1,5 +1,6 @@
 """Says in one sentence what limited a profiled run, and on which line."""
 
+from collections.abc import Collection
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -44,10 +45,12 @@ class Verdict(NamedTuple):
         return f"{self.title} {self.reason}"
 
 
-def find_verdict(run: ProfiledRun, traced_length: float, line_count: int = 0) -> Verdict | str:
+def find_verdict(
+    run: ProfiledRun, traced_length: float, line_count: int = 0, *, overstated: Collection[str] = ()
+) -> Verdict | str:
     """Return the first verdict that fits the run as it would be without the trace, or else a sentence.
 
-    `line_count` is the number of lines that ran.
+    `line_count` is the number of lines that ran. `overstated` names kernels that the trace may have slowed.
     """
     work, lines = run.work, run.lines
     busy = spans.covered(work)
@@ -81,7 +84,7 @@ def find_verdict(run: ProfiledRun, traced_length: float, line_count: int = 0) ->
         return Verdict("GPU-bound", place, reason)
 
     if 0 < len(work) < _MANY and idle < _LATENCY:
-        return _costliest_work(run)
+        return _costliest_work(run, overstated)
     if busy >= _MOSTLY_BUSY * shortest:
         shares = f"{percent(busy / longest)} to {percent(busy / shortest)} of the time"
         return f"No verdict: without tracing, the GPU would be busy {shares}. `--bench` measures that."
@@ -112,11 +115,12 @@ def find_verdict(run: ProfiledRun, traced_length: float, line_count: int = 0) ->
     return Verdict("host-bound", place, f"{was_idle if len(work) else 'nothing ran on the GPU'}; {spent}.")
 
 
-def _costliest_work(run: ProfiledRun) -> str:
+def _costliest_work(run: ProfiledRun, overstated: Collection[str]) -> str:
     seconds = np.bincount(run.work["name"], run.work["end"] - run.work["start"]) / 1e9
     name, launches = int(np.argmax(seconds)), np.bincount(run.work["name"])
     times = f" in {launches[name]} launches" if launches[name] > 1 else ""
-    return f"`{readable(run.names[name])}` took {duration(seconds[name])}{times}."
+    kernel = readable(run.names[name])
+    return f"`{kernel}` took {'at most ' if kernel in overstated else ''}{duration(seconds[name])}{times}."
 
 
 def _sum_short(gaps: Integers) -> float:
