@@ -128,7 +128,8 @@ class LineChecker:
             if _near_recursion_limit():
                 return
             with own_work():
-                if self._no_gpu or self._check_gpu():
+                can_read = self._no_gpu or self._check_gpu()
+                if can_read and (self._guards or self._values):
                     with interrupts.deferred():
                         self._check_arrays(frame)
         except CudaError as fault:
@@ -182,8 +183,6 @@ class LineChecker:
             take_last_status()  # or the next library to ask would report it as its own
 
     def _check_arrays(self, frame: FrameType | None) -> None:
-        if not (self._guards or self._values):
-            return
         locate, number = partial(_place, self._line), self._line.name[1] if self._line else 0
         arrays, bad_values = self._arrays.find(frame), None
         if self._values and self._code:

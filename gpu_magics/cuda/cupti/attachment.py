@@ -53,7 +53,7 @@ class Attachment:
         self._callbacks: Set[int] = set()
         self._all_calls = True
         self._attributes = ExitStack()
-        self._saw_unfinished_work = self.slows_launches = False
+        self._saw_unfinished_work = self.traced_work = False
 
     def attach(self) -> None:
         global _current
@@ -85,7 +85,7 @@ class Attachment:
 
     def choose(self, kinds: Set[int], callbacks: Set[int], *, all_calls: bool) -> None:
         """Record these kinds, and call back for these functions, from now on."""
-        self.slows_launches |= bool(kinds - {records.ALLOCATION})
+        self.traced_work |= bool(kinds - {records.ALLOCATION})
         for kind in (self._kinds - kinds) & {
             records.KERNEL,
             records.SERIAL_KERNEL,
@@ -137,15 +137,15 @@ class Attachment:
             binding.attempt("cuptiUnsubscribe", self._subscriber)
             # CUPTI slows the user's program until it is finalized. That waits for the GPU, and Ctrl-C
             # cannot end the wait. So it is left for later, unless we saw that all work has finished.
-            finalize_state.postponed = ours and (self._saw_unfinished_work or not self.slows_launches)
+            finalize_state.postponed = ours and (self._saw_unfinished_work or not self.traced_work)
             if ours and not finalize_state.postponed:
                 _finalize()
-            self._saw_unfinished_work = self.slows_launches = False
+            self._saw_unfinished_work = self.traced_work = False
             _current = None
 
     def lend(self) -> tuple[int, int]:
         """Return the address and the size of a new buffer."""
-        size = _BUFFER_BYTES if self.slows_launches else _ALLOCATION_BUFFER_BYTES
+        size = _BUFFER_BYTES if self.traced_work else _ALLOCATION_BUFFER_BYTES
         buffer = np.frombuffer(mmap.mmap(-1, size), np.uint8)  # zeroed, and paged in only as used
         _lent[buffer.ctypes.data] = buffer
         return int(buffer.ctypes.data), size

@@ -80,7 +80,7 @@ class Trace:
                     self.attachment.flush(force=False)
             finally:
                 _open.remove(self)
-            if _open and self.attachment.slows_launches and not is_open():
+            if _open and self.attachment.traced_work and not is_open():
                 _attach_again(self.attachment)
             if _open:
                 self._choose()

@@ -49,9 +49,8 @@ def primary_contexts() -> list[Context]:
 def contexts_in_use() -> list[Context]:
     """Return every active primary context, and this thread's current one. None exists before CUDA starts."""
     contexts = primary_contexts()
-    if contexts and int(call("cuCtxGetCurrent")) in [context.handle for context in contexts]:
-        return contexts
-    return [*contexts, current] if (current := current_context()) else contexts
+    current = current_context()
+    return contexts if current is None or current in contexts else [*contexts, current]
 
 
 def free_and_total_bytes(context: Context) -> tuple[int, int]:
