@@ -180,6 +180,34 @@ def test_garbage_and_masks_are_no_nan_alarm(gpu):
     assert "no new NaN" in reply.text
 
 
+def test_arrays_are_read_again_only_after_a_cuda_call(gpu):
+    gpu.run("x = cp.ones(8)\nwith gm.checked(nan=True): x += 1")
+    gpu.run("""
+        from unittest.mock import patch
+        from gpu_magics.arrays.statistics import reductions as r
+        with patch.object(r, "summarise", wraps=r.summarise) as spy, gm.checked(nan=True):
+            for n in range(100):
+                same = x
+    """)
+    assert gpu.get("spy.call_count") < 5
+
+
+@pytest.mark.parametrize("write", ["x[3] = cp.nan", "x.set(bad)", "graph.launch()", "on_host[3] = bad[3]"])
+def test_a_nan_is_found_at_its_line_however_it_was_written(gpu, write):
+    gpu.run(f"""
+        import ctypes, numpy as np
+        x = cp.ndarray(8, "f4", cp.cuda.malloc_managed(32)) if "on_host" in {write!r} else cp.empty(8, "f4")
+        on_host = (ctypes.c_float * 8).from_address(x.data.ptr)
+        bad = np.full(8, np.nan, "f4")
+        x.fill(1)
+        with cp.cuda.Stream(non_blocking=True) as side:
+            side.begin_capture()
+            x.fill(cp.nan)
+            graph = side.end_capture()
+    """)
+    assert failure(gpu, f"%%cudacheck --nan\nsame = x\nn = 1\n{write}\nn = 2\nn = 3")[0] == 4
+
+
 def test_nan_in_a_gradient_and_in_bfloat16(gpu):
     gpu.run("w = torch.zeros(3, device='cuda', requires_grad=True)")
     line, message = failure(gpu, "%%cudacheck --nan\nloss = (w.sqrt() * 0).sum()\nloss.backward()\nn = 1")

@@ -5,7 +5,8 @@ import re
 import numpy as np
 import pytest
 
-from gpu_magics.cuda.cupti import attachment, binding, records
+from gpu_magics.cuda.cupti import attachment, binding, recorded_calls, records
+from gpu_magics.cuda.failed_calls import is_failed_work
 from tests.cuda.headers import assert_claims, header
 
 RENAMED = {
@@ -72,9 +73,21 @@ def test_kinds_offsets_and_sizes_are_those_of_the_headers(tmp_path):
     assert_claims(tmp_path, ["cupti_activity.h"], claims)
 
 
+def recorded_names(*, all_calls):
+    left_out = recorded_calls.left_out(all_calls=all_calls)
+    return {name for key, name in binding.functions().items() if key not in left_out}
+
+
 def test_the_calls_that_we_record_are_those_that_launch_copy_wait_or_can_be_slow():
-    recorded = {name for name in binding.functions().values() if attachment._WORTH_RECORDING.match(name)}
+    recorded = recorded_names(all_calls=False)
     assert {"cuLaunchKernel", "cudaLaunchKernelExC", "cudaGraphLaunch", "cuMemcpyDtoHAsync"} <= recorded
     assert {"cudaMemsetAsync", "cudaStreamSynchronize", "cuCtxSynchronize", "cuEventSynchronize"} <= recorded
     assert {"cudaMalloc", "cudaFree", "cuMemAlloc", "cuModuleLoadData", "cudaMemPrefetchAsync"} <= recorded
     assert not {"cudaGetDevice", "cudaGetLastError", "cuEventQuery"} & recorded
+
+
+def test_a_check_records_every_call_whose_failure_it_would_report():
+    recorded, every = recorded_names(all_calls=True), set(binding.functions().values())
+    assert {name for name in every if is_failed_work(name, 1)} | {"cudaGetLastError"} <= recorded
+    assert recorded_names(all_calls=False) | {"cuStreamWriteValue32", "cuGraphLaunch"} <= recorded
+    assert {"cudaGetDevice", "cuDevicePrimaryCtxGetState", "cuKernelGetName"} <= every - recorded

@@ -52,3 +52,16 @@ def test_tracking_memory_finalizes_cupti_and_never_waits(machine):
         pass
     unload_cupti_if_idle()
     assert machine.cupti.finalized == 3
+
+
+def test_our_own_work_may_start_while_a_trace_is_opening(machine, monkeypatch):
+    """Another thread can do that, and so can a `__del__` whose lines are checked."""
+    subscribe = machine.cupti.cuptiSubscribe
+
+    def with_own_work(*arguments):
+        with trace.own_work():
+            return subscribe(*arguments)
+
+    monkeypatch.setattr(machine.cupti, "cuptiSubscribe", with_own_work)
+    with trace.Trace() as opened:
+        assert len(opened.own_spans) == 2

@@ -1,5 +1,6 @@
 """Times that a simpler method would get wrong, on the stand-in."""
 
+import itertools
 import sys
 import time
 from types import ModuleType
@@ -129,6 +130,15 @@ def test_the_ledger_has_a_row_for_what_cupti_has_lost(machine):
             pass
     rows = memory_report().ledger[["kind", "bytes"]].values.tolist()
     assert rows == [["tracing", 10 * MIB], ["context and foreign", CONTEXT_BYTES]]
+
+
+def test_another_process_that_grows_during_a_trace_adds_nothing_to_that_row(machine):
+    card = machine.devices[0].card
+    replies = card["MemoryInfo_v2"], itertools.count(step=MIB // 4)
+    card["MemoryInfo_v2"] = lambda: (now := replies[0]()) | {"free": now["free"] - next(replies[1])}
+    with profile():
+        pass
+    assert "tracing" not in memory_report().ledger.kind.tolist()
 
 
 def test_a_profile_inside_a_memory_block_does_not_slow_the_rest_of_that_block(machine):

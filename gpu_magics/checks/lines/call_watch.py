@@ -12,7 +12,7 @@ from gpu_magics.cuda.failed_calls import Call, unhandled
 from gpu_magics.cuda.kernel_names import readable
 from gpu_magics.memory.leaks import LeakWatch
 from gpu_magics.scopes.scope import Scope
-from gpu_magics.scopes.scope_log import ScopeLog
+from gpu_magics.scopes.scope_log import ScopeLog, thread_number
 from gpu_magics.timing import spans
 from gpu_magics.timing.trace_records import queue_times
 
@@ -22,6 +22,7 @@ class CallWatch:
         self.trace, self.leaks = trace, leaks
         self.log = ScopeLog(trace.now)
         self.incomplete = False
+        self._user_calls = 0
         self._streams: set[int] = set()  # that the user's code gave work to
         self._lines_with_work = self._own_spans_read = 0
         self._raised: set[int] = set()  # positions in the log
@@ -34,7 +35,7 @@ class CallWatch:
         """Return the unhandled failures since the last time, with their lines. The devices must be idle."""
         records, failures = self._drain(force=False), []
         calls = records.calls
-        self._note_streams(records)
+        self._note_user_activity(records)
         if len(records.blocks):
             self.leaks.add(records.blocks, self.log.moves())
         if (failed := (calls["result"] != 0) & (calls["result"] != NOT_READY)).any():
@@ -57,9 +58,17 @@ class CallWatch:
         if self.incomplete:
             yield "The trace lost some calls, so some failed calls may be missing."
 
-    def _note_streams(self, records: Records) -> None:
+    @property
+    def user_calls(self) -> int | None:
+        """The count of CUDA calls that were not ours, at the last `take_failures`. None if some were lost."""
+        return None if self.incomplete else self._user_calls
+
+    def _note_user_activity(self, records: Records) -> None:
         own_spans = self.trace.own_spans[self._own_spans_read :]
         self._own_spans_read += len(own_spans) // 2 * 2
+        is_ours = spans.span_index(own_spans, records.calls["start"]) >= 0
+        is_ours &= records.calls["thread"] == thread_number()  # JAX launches during our wait for it
+        self._user_calls += int(np.count_nonzero(~is_ours))
         if len(records.work):
             queued, _ = queue_times(records)
             users = spans.span_index(own_spans, queued) < 0

@@ -185,7 +185,7 @@ class LineChecker:
                 can_read = self._no_gpu or self._check_gpu()
                 if can_read and (self._guards or self._values):
                     with interrupts.deferred(), self._values.reading() if self._values else nullcontext():
-                        self._check_arrays(frame)
+                        self._check_arrays(frame, is_end=bool(self._line and not next_line))
         except CudaError as fault:
             self._add(self._fault_error(fault))
 
@@ -241,7 +241,9 @@ class LineChecker:
             self._add(failure(call.result, library_of(call.name), place, call=call.name, origin=said))
             take_last_status()  # or the next library to ask would report it as its own
 
-    def _check_arrays(self, frame: FrameType | None) -> None:
+    def _check_arrays(self, frame: FrameType | None, *, is_end: bool) -> None:
+        if self._values:  # at the end it reads every array, because a network card writes with no CUDA call
+            self._values.user_calls = self._calls.user_calls if self._calls and not is_end else None
         locate, number = partial(_place, self._line), self._line.name[1] if self._line else 0
         arrays, bad_values = self._arrays.find(frame), []
         if self._values and self._code:

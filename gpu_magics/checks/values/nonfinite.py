@@ -15,9 +15,11 @@ from gpu_magics.checks.status.failures import Locate
 from gpu_magics.checks.values import wording
 from gpu_magics.checks.values.host_values import HostValues
 from gpu_magics.checks.values.ignored import Ignored
+from gpu_magics.cuda.driver import pointers
 from gpu_magics.cuda.error import CudaError
 from gpu_magics.display.units import counted, joined, listing
 from gpu_magics.errors import Refusal
+from gpu_magics.libraries.base import ArrayFacts
 from gpu_magics.libraries.conventions import ALLOCATES_UNINITIALISED
 from gpu_magics.scopes.scope import Scope
 from gpu_magics.variables.search import Found
@@ -35,6 +37,8 @@ class _Fault(NamedTuple):
 class _Seen(NamedTuple):
     array: "weakref.ref[Any]"
     counts: dict[str, int]
+    facts: ArrayFacts
+    user_calls: int | None  # when it was read. None if its values can change without a CUDA call
 
 
 class NonFiniteWatch:
@@ -56,6 +60,7 @@ class NonFiniteWatch:
         self._kinds = [kind for kind, wanted in (("NaN", nan), ("Infinity", inf)) if wanted]
         self.sought = " or ".join(map(wording.noun, self._kinds))
         self._named, self._ignored, self._can_read, self._stop = named, ignored, can_read, stop
+        self.user_calls: int | None = None  # while this count of CUDA calls stays, so do the GPU's values
         self.scanned: set[str] = set()
         self._numbers: set[str] = set()  # those of `scanned` that are no arrays
         self._skipped: set[str] = set()
@@ -213,12 +218,18 @@ class NonFiniteWatch:
         return seen.counts if seen and seen.array() is found.array else None
 
     def _count(self, found: Found) -> dict[str, int]:
-        if re.search("float|complex", found.facts.dtype) and (
-            counts := self._nonfinite_counts(found.name, found.array)
-        ):
-            self._seen[id(found.array)] = _Seen(weakref.ref(found.array), counts)
-            return counts
-        return {}
+        if not re.search("float|complex", found.facts.dtype):
+            return {}
+        calls = self.user_calls
+        if calls is not None and (earlier := self._earlier(found)):
+            seen = self._seen[id(found.array)]
+            if (seen.user_calls, seen.facts) == (calls, found.facts):
+                self.scanned.add(found.name)
+                return earlier
+        if counts := self._nonfinite_counts(found.name, found.array):
+            calls = calls if calls is not None and _is_out_of_hosts_reach(found.facts) else None
+            self._seen[id(found.array)] = _Seen(weakref.ref(found.array), counts, found.facts, calls)
+        return counts
 
     def _nonfinite_counts(self, name: str, value: object) -> dict[str, int]:
         try:
@@ -232,3 +243,9 @@ class NonFiniteWatch:
         self.scanned.add(name)
         self._numbers.update([name] if isinstance(value, float | complex) else [])
         return {kind: int(summary.nan if kind == "NaN" else summary.inf) for kind in self._kinds}
+
+
+def _is_out_of_hosts_reach(facts: ArrayFacts) -> bool:
+    """The host can write to managed and pinned memory by itself."""
+    regions = (pointers.region_at(block.address) for block in facts.allocations)
+    return all(region and region.kind == "device" for region in regions)

@@ -7,13 +7,11 @@ then wait for ever. So all threads share one buffer, and we make CUPTI ask for i
 
 import ctypes
 import mmap
-import re
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Set
 from contextlib import ExitStack, contextmanager, nullcontext
 from ctypes import CFUNCTYPE, POINTER, byref, c_size_t, c_uint8, c_uint32, c_void_p
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -25,13 +23,10 @@ from gpu_magics.errors import Unavailable
 from gpu_magics.host.callbacks import cannot_raise
 from gpu_magics.host.forks import in_each_child
 
-# The calls that give the GPU work, wait for it, or can be slow. Recording only these keeps a launch cheap.
-_WORTH_RECORDING = re.compile(
-    r"cu(da)?(Launch|Memcpy|Memset|\w+Synchronize|Malloc|Free|(Mem)?Host(Alloc|Register|Unregister)"
-    r"|Mem(Alloc|Free|Create|Release|Map|Unmap|SetAccess|Prefetch|Advise|PoolTrimTo|GetInfo)"
-    r"|(Module|Library)(Load|Unload)|Link(Add|Complete)|Graph(Launch|Instantiate|ExecUpdate|Upload)"
-    r"|Stream(Create|Destroy)|CtxCreate|DevicePrimaryCtxRetain|GetDeviceProperties|IpcOpen)"
-)
+_CALL_SWITCHES = {
+    binding.DRIVER: "cuptiActivityEnableDriverApi",
+    binding.RUNTIME: "cuptiActivityEnableRuntimeApi",
+}
 _BUFFER_BYTES = 4 * 2**20
 _ALLOCATION_BUFFER_BYTES = 256 * 2**20  # these calls often hold the lock, so one buffer takes a whole trace
 _UNDECODED_BUFFERS = 8  # decoding slows the user's code, so it waits until this many are full
@@ -57,7 +52,7 @@ class Attachment:
         self._decoding = threading.RLock()  # the collector may run a user's __del__, whose lines we follow
         self._kinds: Set[int] = set()
         self._callbacks: Set[int] = set()
-        self._all_calls = True
+        self._left_out: Set[int] = set()
         self._attributes = ExitStack()
         self._saw_unfinished_work = self.traced_work = False
 
@@ -90,8 +85,8 @@ class Attachment:
         with own_memory.measured():
             return binding.attempt("cuptiSubscribe", byref(self._subscriber), _on_callback, None)
 
-    def choose(self, kinds: Set[int], callbacks: Set[int], *, all_calls: bool) -> None:
-        """Record these kinds, and call back for these functions, from now on."""
+    def choose(self, kinds: Set[int], callbacks: Set[int], left_out: Set[int]) -> None:
+        """From now on, record these kinds but not the functions in `left_out`, and make these callbacks."""
         self.traced_work |= bool(kinds - {records.ALLOCATION})
         for kind in (self._kinds - kinds) & {
             records.KERNEL,
@@ -104,10 +99,9 @@ class Attachment:
                 binding.call("cuptiActivityEnable", kind)
                 self._kinds |= {kind}
         # Enabling single functions without their kind records nothing, so the others are disabled instead.
-        if all_calls != self._all_calls:
-            self._all_calls = all_calls
-            for switch, callback in _other_calls():
-                binding.attempt(switch, callback, int(all_calls))
+        changed, self._left_out = left_out ^ self._left_out, left_out
+        for key in changed:
+            binding.attempt(_CALL_SWITCHES[key >> 16], key & 0xFFFF, int(key not in left_out))
         for kind in sorted(self._kinds - kinds):
             binding.attempt("cuptiActivityDisable", kind)
         for key in callbacks ^ self._callbacks:
@@ -137,7 +131,7 @@ class Attachment:
         try:
             if ours:
                 self._callbacks = set()  # unsubscribing ends them
-                self.choose(set(), set(), all_calls=True)  # CUPTI's defaults, for whoever uses it next
+                self.choose(set(), set(), set())  # CUPTI's defaults, for whoever uses it next
                 self.flush(force=True)
         finally:
             self._attributes.close()
@@ -191,15 +185,6 @@ def _forget() -> None:
     """A forked child must never call CUPTI, whose threads and locks stayed behind."""
     global _current
     _current, finalize_state.postponed = None, False
-
-
-@cache
-def _other_calls() -> list[tuple[str, int]]:
-    return [
-        (f"cuptiActivityEnable{'Driver' if key >> 16 == binding.DRIVER else 'Runtime'}Api", key & 0xFFFF)
-        for key, name in binding.functions().items()
-        if not _WORTH_RECORDING.match(name)
-    ]
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The device memory that CUPTI holds because of us. It loses about 0.6 MiB each time that it is finalized."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,11 +25,19 @@ def held(device: int) -> int:
 def measured(*, finalizing: bool = False) -> Iterator[None]:
     """Count what the devices in use lose or regain inside the block as CUPTI's."""
     gpus = {context.device: devices.device(context.device).gpu for context in primary_contexts()}
-    before = {device: gpu and nvml.memory(gpu) for device, gpu in gpus.items()}
+    before = {device: _used(gpu) for device, gpu in gpus.items()}
     yield
     for device, gpu in gpus.items():
-        earlier, now = before[device], gpu and nvml.memory(gpu)
-        if isinstance(earlier, nvml.Memory) and isinstance(now, nvml.Memory):
-            _since_finalize[device] += earlier.free - now.free
+        earlier, now = before[device], _used(gpu)
+        if earlier is not None and now is not None:
+            _since_finalize[device] += now - earlier
         if finalizing and 0 < (change := _since_finalize.pop(device, 0)) <= _MOST_LOST:
             _lost[device] += change
+
+
+def _used(gpu: nvml.Gpu | None) -> int | None:
+    """Return this process's bytes. Where NVML does not tell them, return those of the whole device."""
+    if ours := (nvml.processes(gpu) or {}).get(os.getpid()):
+        return ours
+    memory = gpu and nvml.memory(gpu)
+    return memory.total - memory.free if isinstance(memory, nvml.Memory) else None

@@ -1,12 +1,13 @@
 """A trace of the GPU's work and the calls behind it. Traces nest and overlap, and share one attachment."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator, Set
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Self
 
-from gpu_magics.cuda.cupti import binding, other_profilers
+from gpu_magics.cuda.cupti import binding, other_profilers, recorded_calls
 from gpu_magics.cuda.cupti.attachment import Attachment
 from gpu_magics.cuda.cupti.callbacks import ApiCall, Callbacks, functions_named
 from gpu_magics.cuda.cupti.records import DRIVER_CALL, KERNEL, SERIAL_KERNEL, WORK_AND_CALLS, Records, merged
@@ -28,16 +29,17 @@ class Trace:
     """Records while its block runs. It starts no CUDA and does not wait for the GPU.
 
     `kinds` are CUPTI's kinds of record. Of the CUDA calls it records those that launch, copy, wait or can be
-    slow, or with `all_calls` every one. It may also get records that another open trace asked for, and those
-    of work that was queued just before it opened. Entering raises Unavailable where there can be no trace.
+    slow, or with `all_calls` all but the common queries. It may also get records that another open trace
+    asked for, and those of work that was queued just before it opened. Entering raises Unavailable where
+    there can be no trace.
     """
 
     attachment: Attachment
-    now: Callable[[], int]  # nanoseconds, on the clock of the records
 
     def __init__(
         self, kinds: Set[int] = WORK_AND_CALLS, callbacks: Callbacks | None = None, *, all_calls: bool = False
     ) -> None:
+        self.now: Callable[[], int] = time.time_ns  # once it is open, on the clock of the records
         self.own_spans: list[int] = []  # the starts and ends, in turn, of `own_work`
         self.full = False  # it reached MOST_EVENTS, and took no more
         self.why_ended = ""  # a sentence, if it closed before the end of its block
@@ -95,10 +97,11 @@ class Trace:
     def _choose(self) -> None:
         """Ask CUPTI for all that the open traces want."""
         kinds = {kind for trace in _open for kind in trace._kinds}
+        all_calls = any(trace._all_calls for trace in _open)
         self.attachment.choose(
             kinds - {SERIAL_KERNEL} if KERNEL in kinds else kinds,
             {key for trace in _open for pattern in trace._callbacks for key in functions_named(pattern)},
-            all_calls=DRIVER_CALL not in kinds or any(trace._all_calls for trace in _open),
+            recorded_calls.left_out(all_calls=all_calls) if DRIVER_CALL in kinds else set(),
         )
 
     @property
