@@ -7,6 +7,7 @@ import platform
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module, metadata
 
 from benchmarks.harness import Row
@@ -70,25 +71,31 @@ def main():
     parser.add_argument("--timeout", type=int, default=300, help="seconds for each benchmark")
     parser.add_argument("--in-this-process", action="store_true", help="print raw rows; for profiling")
     options = parser.parse_args()
-    benchmarks = list(chosen(options.names))
+    benchmarks = dict(chosen(options.names))
     if options.in_this_process:
-        for _, benchmark in benchmarks:
+        for benchmark in benchmarks.values():
             for row in benchmark():
                 print(ROW_MARK + json.dumps(row._replace(met=None if row.met is None else bool(row.met))))
         return 0
 
     has_gpu, missed = bool(gpus()), False
+
+    def rows_of(name):
+        if getattr(benchmarks[name], "needs_gpu", False) and not has_gpu:
+            return [Row(name, "not run: needs a GPU")]
+        began, rows = time.perf_counter(), list(rows_from_child(name, options.timeout))
+        print(f"{name} took {time.perf_counter() - began:.0f} s", file=sys.stderr)
+        return rows
+
     print(f"{machine()}\n\n| Work | gpu_magics | Peers | Target | Met |\n|---|---|---|---|---|", flush=True)
-    for name, benchmark in benchmarks:
-        began = time.perf_counter()
-        runnable = has_gpu or not getattr(benchmark, "needs_gpu", False)
-        for row in (
-            rows_from_child(name, options.timeout) if runnable else [Row(name, "not run: needs a GPU")]
-        ):
+    untimed = [name for name, benchmark in benchmarks.items() if getattr(benchmark, "only_counts", False)]
+    with ThreadPoolExecutor(max(os.cpu_count() // 2, 1)) as pool:
+        counted = dict(zip(untimed, pool.map(rows_of, untimed), strict=True))
+    for name in benchmarks:
+        for row in counted[name] if name in counted else rows_of(name):
             verdict = {None: "", True: "yes", False: "**no**"}[row.met]
             print(f"| {' | '.join([*row[:-1], verdict])} |", flush=True)
             missed |= row.met is False
-        print(f"{name} took {time.perf_counter() - began:.0f} s", file=sys.stderr)
     return int(missed)
 
 

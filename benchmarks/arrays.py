@@ -16,6 +16,7 @@ from benchmarks.harness import (
     medians_in_turns,
     needs_gpu,
     new_shell,
+    only_counts,
     run_cell,
     seconds,
 )
@@ -160,6 +161,7 @@ def viewing():
     shell.run_line_magic("unload_ext", "gpu_magics")
 
 
+@only_counts
 def mismatch_patterns():
     named = [
         kind

@@ -9,7 +9,15 @@ from functools import partial
 from textwrap import indent
 
 from benchmarks.fault_peers import PEERS
-from benchmarks.harness import Row, median_seconds, needs_gpu, new_shell, run_cell
+from benchmarks.harness import (
+    Row,
+    median_seconds,
+    medians_in_turns,
+    needs_gpu,
+    new_shell,
+    only_counts,
+    run_cell,
+)
 from benchmarks.models import STEPS
 from gpu_magics.display.units import duration
 from tests.checks import healthy
@@ -29,6 +37,12 @@ loss.backward()
 optimizer.step()
 torch.cuda.synchronize()
 """
+# The least that it costs to see each op from Python.
+EMPTY_MODE = """
+class EmptyMode(torch.utils._python_dispatch.TorchDispatchMode):
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        return op(*args, **(kwargs or {}))
+"""
 LAUNCHES = """\
 for _ in range(20_000):
     x += 1
@@ -37,6 +51,7 @@ cupy.cuda.Device().synchronize()
 
 
 @needs_gpu
+@only_counts
 def planted_faults():
     with tempfile.TemporaryDirectory() as folder:
         library = build_library(folder)
@@ -63,6 +78,7 @@ def planted_faults():
 
 
 @needs_gpu
+@only_counts
 def healthy_work():
     replies = {key: reply for run in healthy.in_every_mode().values() for key, reply in run.result().items()}
     for mode in healthy.MODES:
@@ -77,8 +93,8 @@ def healthy_work():
 
 
 def slowdown(shell, work, cell, most, repeats):
-    plain = median_seconds(lambda: run_cell(shell, cell), repeats)
-    ours = median_seconds(lambda: run_cell(shell, f"%%cudacheck\n{cell}"), repeats)
+    runs = (partial(run_cell, shell, each) for each in (cell, f"%%cudacheck\n{cell}"))
+    plain, ours = medians_in_turns(*runs, repeats=repeats)
     return Row(
         f"`%%cudacheck` on {work}",
         f"{ours / plain:.2f}x ({duration(ours)})",
@@ -107,6 +123,7 @@ def overhead():
     yield Row("`--auto`, added to each cell", duration(max(added, 0)), peer, "0.2 ms", added <= 0.2e-3)
 
 
+@only_counts
 def planted_nans():
     import torch
 
@@ -128,16 +145,18 @@ def nan_overhead():
     shell = new_shell()
     for name, program in STEPS.items():
         run_cell(shell, program.setup)
-        in_anomaly_mode = f"with torch.autograd.set_detect_anomaly(True):\n{indent(program.cell, '    ')}"
+        run_cell(shell, EMPTY_MODE)
+        blocks = "torch.autograd.set_detect_anomaly(True)", "EmptyMode()"
+        cells = [program.cell, f"%%cudacheck --nan\n{program.cell}"]
+        cells += [f"with {block}:\n{indent(program.cell, '    ')}" for block in blocks]
+        runs = (partial(run_cell, shell, f"{cell}\ntorch.cuda.synchronize()") for cell in cells)
         with redirect_stdout(io.StringIO()):
-            plain, ours, theirs = (
-                median_seconds(partial(run_cell, shell, f"{cell}\ntorch.cuda.synchronize()"), 3)
-                for cell in (program.cell, f"%%cudacheck --nan\n{program.cell}", in_anomaly_mode)
-            )
+            plain, ours, theirs, floor = medians_in_turns(*runs, repeats=5)
         yield Row(
             f"`%%cudacheck --nan` on a {name} step",
             f"{ours / plain:.2f}x ({duration(ours)})",
-            f"anomaly mode {theirs / plain:.2f}x; unchecked {duration(plain)}",
+            f"anomaly mode {theirs / plain:.2f}x; an empty dispatch mode {floor / plain:.2f}x; "
+            f"unchecked {duration(plain)}",
             "3x",
             ours <= 3 * plain,
         )

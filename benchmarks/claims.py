@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import gpu_magics
 from benchmarks import ncu
-from benchmarks.harness import Row, needs_gpu
+from benchmarks.harness import Row, needs_gpu, only_counts
 from gpu_magics.display.units import duration, size
 from tests.gallery import oracles
 from tests.gallery.programs import llama_loop, stencil, transpose
@@ -118,6 +118,7 @@ def many_traces():
 
 
 @needs_gpu
+@only_counts
 def interrupts_and_forks():
     def disturb(magic):
         with Kernel() as kernel:

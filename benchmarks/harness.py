@@ -19,6 +19,12 @@ def needs_gpu(benchmark):
     return benchmark
 
 
+def only_counts(benchmark):
+    """Mark a benchmark that times nothing. These run side by side, before the others."""
+    benchmark.only_counts = True
+    return benchmark
+
+
 def seconds(function):
     began = time.perf_counter()
     result = function()  # freeing it is not part of the work

@@ -9,7 +9,7 @@ import warnings
 from contextlib import contextmanager
 from functools import partial
 
-from benchmarks.harness import Row, median_seconds, needs_gpu, new_shell, run_cell, seconds
+from benchmarks.harness import Row, median_seconds, needs_gpu, new_shell, only_counts, run_cell, seconds
 from gpu_magics.display.units import duration
 from tests.cpp.launching import corpus
 
@@ -91,6 +91,7 @@ def under_check(kernel, *arguments, **options):
 
 
 @needs_gpu
+@only_counts
 def mistakes():
     import cupy
 
@@ -118,6 +119,7 @@ def mistakes():
 
 
 @needs_gpu
+@only_counts
 def false_alarms():
     import cupy
 

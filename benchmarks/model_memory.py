@@ -7,7 +7,7 @@ from functools import partial
 from textwrap import dedent
 
 import gpu_magics
-from benchmarks.harness import Row, median_seconds, needs_gpu, new_shell, run_cell
+from benchmarks.harness import Row, medians_in_turns, needs_gpu, new_shell, only_counts, run_cell
 from benchmarks.models import STEPS
 from gpu_magics.display.units import duration, size
 from tests.gallery.programs import compiled, llama_generate, llama_loop, llama_trainer, resnet
@@ -58,6 +58,7 @@ def bytes_of(tensors):
 
 
 @needs_gpu
+@only_counts
 def parts_of_the_peak():
     import torch
 
@@ -95,8 +96,8 @@ def parts_of_the_peak():
 def cost_of_explaining():
     for name, program in STEPS.items():
         shell = warmed_up(program)
-        plain = median_seconds(partial(run_quietly, shell, program.cell))
-        ours = median_seconds(partial(run_quietly, shell, f"%%gpumem --explain\n{program.cell}"))
+        cells = program.cell, f"%%gpumem --explain\n{program.cell}"
+        plain, ours = medians_in_turns(*(partial(run_quietly, shell, cell) for cell in cells))
         peer = f"the step {duration(plain)}"
         work = f"`--explain` on a {name} step, to the rendered answer"
         yield Row(work, f"{ours / plain:.2f}x ({duration(ours)})", peer, "3x", ours <= 3 * plain)
@@ -117,6 +118,7 @@ def fits(step, batch, variables):
 
 
 @needs_gpu
+@only_counts
 def largest_batch():
     import torch
 

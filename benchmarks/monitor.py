@@ -12,7 +12,7 @@ import numpy as np
 
 import gpu_magics
 from benchmarks.arrays import random_floats
-from benchmarks.harness import Row, median_seconds, needs_gpu, seconds
+from benchmarks.harness import Row, median_seconds, needs_gpu, only_counts, seconds
 from gpu_magics.display.units import duration, size
 from tests.memory.cluster.clusters import local_client
 from tests.support.kernel import Kernel
@@ -89,6 +89,7 @@ def processor():
     )
 
 
+@only_counts
 def day():
     from gpu_magics.host.notebook import CellRun
     from gpu_magics.memory.live.recording import Recording

@@ -1,4 +1,5 @@
 import os
+import re
 import sys
 from functools import cache
 
@@ -10,10 +11,12 @@ from tests.support.kernel import Kernel
 
 # The tests share a card with each other, and JAX would take three quarters of it.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+OTHER_LIBRARY = re.compile(r"(No module named|could not import) \\?'(torch|jax|numba|triton|flax)\b")
 
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail, where a test marked gpu would skip")
+    parser.addoption("--cupy-only", action="store_true", help="skip what needs another array library")
 
 
 @cache
@@ -39,6 +42,18 @@ def pytest_runtest_makereport(item):
     report = yield
     if report.skipped and needs_gpu(item) and item.config.getoption("--require-gpu"):
         report.outcome, report.longrepr = "failed", f"--require-gpu: {report.longrepr[-1]}"
+    return skipped_without_its_library(report, item)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return skipped_without_its_library((yield), collector)
+
+
+def skipped_without_its_library(report, node):
+    may_skip = report.failed and node.config.getoption("--cupy-only")
+    if may_skip and (missing := OTHER_LIBRARY.search(str(report.longrepr))):
+        report.outcome, report.longrepr = "skipped", (str(node.path), 0, f"needs {missing[2]}")
     return report
 
 

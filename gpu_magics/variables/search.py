@@ -53,6 +53,25 @@ _Queue = deque[tuple[int, Members, int]]  # a holder's node, members to look at,
 _Plan = tuple[Library | None, list[Opener]] | None  # for a type: its library, and how to list its members
 
 
+class KnownTypes:
+    """What searches have learned about types, which is most of a small search's time. It keeps them alive."""
+
+    def __init__(self) -> None:
+        self.libraries = libraries.imported()
+        self._by_id: dict[int, tuple[type, Library | None, list[Opener]]] = {}
+
+    def describe(self, kind: type) -> tuple[Library | None, list[Opener]]:
+        """Return the library whose array this is, and the functions that list its members."""
+        if id(kind) not in self._by_id:
+            library, openers = libraries.library_of(kind), openers_of(kind, self.libraries)
+            if library and issubclass(kind, library.composite_types()):
+                library = None
+            if library and not issubclass(kind, library.container_types()):
+                openers = []  # `facts` already covers all of the array
+            self._by_id[id(kind)] = kind, library, openers
+        return self._by_id[id(kind)][1:]
+
+
 def find_arrays(
     namespace: Mapping[str, object] | None = None,
     hidden: Sequence[HiddenRoot] = (),
@@ -60,6 +79,7 @@ def find_arrays(
     *,
     models: bool = True,
     spent_graphs: bool = True,
+    types: KnownTypes | None = None,
 ) -> Search:
     """Search `namespace`, by default the notebook's variables, then `hidden`. No user code runs.
 
@@ -67,7 +87,7 @@ def find_arrays(
     `spent_graphs`, it stays out of the graphs that backward has emptied, which lead only to weights.
     """
     variables = list((notebook.current().namespace() if namespace is None else namespace).items())
-    graph = _Graph(models, spent_graphs)
+    graph = _Graph(models, spent_graphs, types or KnownTypes())
     with collector_paused():
         reserved = seconds * _HIDDEN_SHARE if hidden else 0
         left = graph.explore(variables, seconds - reserved)
@@ -90,11 +110,11 @@ def collector_paused() -> Iterator[None]:
 class _Graph:
     """The objects that hold things, as numbered nodes, with the links between them."""
 
-    def __init__(self, models: bool, spent_graphs: bool) -> None:
+    def __init__(self, models: bool, spent_graphs: bool, types: KnownTypes) -> None:
         self.roots: list[str] = []
         self.complete = True
         self.pools: list[object] = []
-        self._libraries = libraries.imported()
+        self._types, self._libraries = types, types.libraries
         self._pool_types = tuple(kind for library in self._libraries for kind in library.pool_types())
         self.roles: dict[int, Role] = {}
         self._enters_models, self._enters_spent_graphs = models, spent_graphs
@@ -166,11 +186,7 @@ class _Graph:
     def _plan(self, kind: type) -> _Plan:
         if id(kind) not in self._plans:
             try:
-                library, openers = libraries.library_of(kind), openers_of(kind, self._libraries)
-                if library and issubclass(kind, library.composite_types()):
-                    library = None
-                if library and not issubclass(kind, library.container_types()):
-                    openers = []  # `facts` already covers all of the array
+                library, openers = self._types.describe(kind)
                 for owner in (each for each in self._libraries if issubclass(kind, each.model_types())):
                     openers = (
                         [*openers, partial(_note_roles, self.roles, owner)] if self._enters_models else []

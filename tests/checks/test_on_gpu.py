@@ -13,7 +13,8 @@ pytestmark = pytest.mark.gpu
 @pytest.fixture(scope="module")
 def gpu(faulty_library):
     with Kernel(FAULTY_LIBRARY=faulty_library) as kernel:
-        kernel.run("import sys, torch, gpu_magics as gm\nfrom tests.support.spin import spin")
+        kernel.run("import sys, gpu_magics as gm\nfrom tests.support.spin import spin")
+        kernel.run("from tests.support.optional import optional\ntorch = optional('torch')")
         kernel.run(CUPY)
         kernel.run(CPP)
         yield kernel

@@ -10,8 +10,10 @@ pytestmark = pytest.mark.gpu
 MIB, GIB = 2**20, 2**30
 
 SET_UP = """
-import cupy as cp, torch, gpu_magics as gm
+import cupy as cp, gpu_magics as gm
 from cuda.bindings import runtime
+from tests.support.optional import is_installed, optional
+torch = optional("torch")
 MIB, GIB = 2**20, 2**30
 def tensor(size):
     return torch.empty(size, dtype=torch.uint8, device="cuda")
@@ -19,7 +21,7 @@ def ledger():
     return {(row.owner, row.kind): int(row.bytes) for row in gm.memory_report().ledger.dropna().itertuples()}
 def sizes():
     return {row["name"]: row["bytes"] for row in gm.memory_report().variables.to_dict("records")}
-tensor(1).fill_(1), cp.empty(1)
+is_installed("torch") and tensor(1).fill_(1), cp.empty(1)
 kept = {*globals(), "kept"}
 """
 CLEAN_UP = """

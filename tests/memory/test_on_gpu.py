@@ -10,16 +10,18 @@ pytestmark = pytest.mark.gpu
 MIB, GIB = 2**20, 2**30
 
 SET_UP = """
-import gc, cupy as cp, torch, jax, jax.numpy as jnp, pandas as pd
+import gc, cupy as cp, pandas as pd
+from tests.support.optional import is_installed, optional
+torch, jax, jnp = map(optional, ("torch", "jax", "jax.numpy"))
 from gpu_magics import memory_report, memory_state, release_memory, track_memory
 MIB, GIB = 2**20, 2**30
-cp.ones(1, "f4").sum(), torch.ones(1, device="cuda")
+cp.ones(1, "f4").sum(), is_installed("torch") and torch.ones(1, device="cuda")
 def entry(owner, kind):
     ledger = memory_report().ledger
     return int(ledger.bytes[(ledger.owner == owner) & (ledger.kind == kind)].sum())
 def rows():
     return {row["name"]: row for row in memory_report().variables.to_dict("records")}
-jax_before_use = "JAX" in repr(memory_report()), len(jax._src.xla_bridge._backends)
+jax_before_use = "JAX" in repr(memory_report()), is_installed("jax") and len(jax._src.xla_bridge._backends)
 gc.collect(), gc.freeze()  # or every release would walk the three frameworks
 kept = {*globals(), "kept"}
 """

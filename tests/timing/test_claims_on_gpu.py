@@ -11,9 +11,11 @@ from tests.support.child import environment, run_python
 from tests.support.kernel import Kernel
 
 SET_UP = """
-import time, cupy as cp, torch, gpu_magics as gm
+import time, cupy as cp, gpu_magics as gm
 from cuda.bindings import driver
+from tests.support.optional import optional
 from tests.support.spin import spin
+torch = optional('torch')
 x = cp.zeros(4096, "f4")
 x += 1
 spin(0)

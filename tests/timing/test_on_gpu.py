@@ -10,8 +10,9 @@ from tests.support.kernel import Kernel
 pytestmark = pytest.mark.gpu
 
 SETUP = """
-import time, pathlib, pickle, numpy as np, torch
+import time, pathlib, pickle, numpy as np
 import gpu_magics as gm
+from tests.support.optional import is_installed, optional
 from tests.support.spin import spin
 from gpu_magics.cuda.cupti import attachment, binding, finalize_state, trace
 
@@ -19,9 +20,13 @@ spin(0)
 side = cp.cuda.Stream(non_blocking=True)
 x = cp.ones(2**20, "f4")
 x.sum().item()
-model = torch.nn.Sequential(torch.nn.Linear(512, 512), torch.nn.ReLU(), torch.nn.Linear(512, 1)).cuda()
-batch = torch.randn(256, 512, device="cuda")
-model(batch).sum().backward()
+torch = optional("torch")
+if is_installed("torch"):
+    model = torch.nn.Sequential(torch.nn.Linear(512, 512), torch.nn.ReLU(), torch.nn.Linear(512, 1)).cuda()
+    batch = torch.randn(256, 512, device="cuda")
+    model(batch).sum().backward()
+else:
+    model = batch = torch
 
 def by_line(p, column):
     return dict(zip(p.lines.line.tolist(), p.lines[column].tolist()))

@@ -5,10 +5,11 @@ from pathlib import PurePath
 from types import FrameType
 from typing import Any
 
+from gpu_magics import libraries
 from gpu_magics.checks.lines.bytecode import outline
 from gpu_magics.host import notebook
 from gpu_magics.variables.in_scope import variables_in_scope
-from gpu_magics.variables.search import Found, find_arrays
+from gpu_magics.variables.search import Found, KnownTypes, find_arrays
 
 _SMALL_DICT = 64
 _Global = tuple[dict[str, Any], str]  # a namespace, and a name in it
@@ -22,7 +23,7 @@ class NamedArrays:
         self.holders: dict[str, set[str]] = {}  # by an array's name: the variables that lead to it
         self.on_host: dict[str, object] = {}  # the other arrays, and the numbers, since the last `find`
         self.enters_models = True
-        self._outermost = outermost
+        self._outermost, self._types = outermost, KnownTypes()
         self.host = host
         self._globals: dict[str, _Global] = {}  # by the name that a report shows
         self._watched: dict[int, set[str]] = {}  # by a namespace's id
@@ -59,7 +60,9 @@ class NamedArrays:
         return variables_in_scope(frames, _values(self._globals), keep_shadowed=True)
 
     def _search(self, variables: dict[str, object]) -> list[Found]:
-        search = find_arrays(variables, models=self.enters_models)
+        if self._types.libraries is not libraries.imported():  # a line has imported something
+            self._types = KnownTypes()
+        search = find_arrays(variables, models=self.enters_models, types=self._types)
         self.complete &= search.complete
         self.holders |= {found.name: {search.roots[n] for n in found.holders} for found in search.arrays}
         arrays = []

@@ -1,4 +1,6 @@
-"""`--nan` reads a device array again only if it can have changed. These tests use the stand-in."""
+"""`--nan` reads a device array again only if it can have changed."""
+
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ import pytest
 from gpu_magics import CudaError, checked
 from gpu_magics.arrays.statistics import device_reductions
 from gpu_magics.libraries.base import Allocation, ArrayFacts, DeviceBuffer
+from gpu_magics.variables import search
 from tests.stand_in.driver_memory import DEVICE_MEMORY, HOST_MEMORY, Region
 from tests.stand_in.library import Array
 
@@ -77,3 +80,13 @@ def test_a_write_with_no_cuda_call_is_still_found_at_the_end(floats):
             assert x
 
     assert source_of_fault(block) == "assert x"
+
+
+@pytest.mark.no_gpu
+def test_a_check_examines_each_type_once_and_not_after_every_line():
+    x = np.ones(3)
+    with patch.object(search, "openers_of", wraps=search.openers_of) as examined, checked(nan=True):
+        for _ in range(20):
+            assert x.size
+    kinds = [call.args[0] for call in examined.call_args_list]
+    assert 1 <= kinds.count(np.ndarray) <= 3  # our own first imports make it start again
