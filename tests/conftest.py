@@ -11,7 +11,9 @@ from tests.support.kernel import Kernel
 
 # The tests share a card with each other, and JAX would take three quarters of it.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-OTHER_LIBRARY = re.compile(r"(No module named|could not import) \\?'(torch|jax|numba|triton|flax)\b")
+OTHER_LIBRARY = re.compile(
+    r"(No module named|could not import) \\?'(torch|jax|numba|triton|flax|lightning)\b"
+)
 
 
 def pytest_addoption(parser):

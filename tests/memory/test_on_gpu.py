@@ -5,6 +5,7 @@ import re
 import pytest
 
 from tests.support.kernel import Kernel
+from tests.support.optional import require
 
 pytestmark = pytest.mark.gpu
 MIB, GIB = 2**20, 2**30
@@ -94,6 +95,7 @@ def test_the_output_history_is_named_and_released(gpu):
 
 
 def test_a_failed_functions_local_is_named_and_released(gpu):
+    require("torch")
     gpu.attempt("def step():\n    big = torch.empty(2**28, device='cuda')\n    1 / 0\nstep()")
     assert re.search(r"step.<locals>.big +1.00 GiB.*the last exception", gpu.run("%gpumem").text)
     freed, text = release(gpu, "errors")
@@ -174,6 +176,7 @@ def test_a_model_and_its_optimizer_get_a_row_each(gpu):
 
 
 def test_out_of_memory_in_a_training_loop_names_the_graph(gpu):
+    require("torch")
     reply = gpu.attempt("""
         weight = torch.ones(2**25, device="cuda", requires_grad=True)
         for size in (1, 2**50):
@@ -229,6 +232,7 @@ def test_a_short_lived_temporary_is_seen_exactly(gpu, temporary):
 
 
 def test_lines_and_two_libraries_at_once(gpu):
+    require("torch")
     reply = gpu.attempt("""
         %%gpumem --lines -v usage
         a = cp.empty(64 * MIB, "u1")

@@ -2,6 +2,7 @@
 
 import argparse
 import random
+import traceback
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -71,9 +72,16 @@ def soak(cells, seed):
 
 
 def soak_gallery(names, rounds, seed):
+    def one(name):
+        try:
+            wrong = soak_program(PROGRAMS[name], rounds, seed, gpu=True)
+        except Exception:  # the other programs go on
+            wrong = [traceback.format_exc()]
+        print(f"{name}: {'; '.join(wrong) or 'nothing left over'}")
+        return [f"In {name}, {each}" for each in wrong]
+
     with ThreadPoolExecutor(PROGRAMS_AT_ONCE) as pool:
-        found = pool.map(lambda name: soak_program(PROGRAMS[name], rounds, seed, gpu=True), names)
-        return [sentence for wrong in found for sentence in wrong]
+        return [sentence for wrong in pool.map(one, names) for sentence in wrong]
 
 
 if __name__ == "__main__":

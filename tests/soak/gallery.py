@@ -18,6 +18,8 @@ from tests.gallery import oracles
 from tests.gallery.footprint import Footprint
 from tests.soak.inside import Work
 work = Work({gpu})
+from gpu_magics.timing import kernel_picker
+kernel_picker.MOST_KERNELS = 3  # the programs take turns at the counters, and each kernel takes a second
 """
 _counters = threading.Lock()  # only one process at a time can read a GPU's counters
 
@@ -63,5 +65,4 @@ def soak_program(program, rounds, seed, *, gpu):
             wrong.append(f"{in_use_now - in_use:,} more bytes are in use")
         if changes := kernel.get("footprint.changes()"):
             wrong.append(f"left behind, as [before, after]: {changes}")
-    print(f"{program.name}: {'; '.join(wrong) or 'nothing left over'}")
-    return [f"In {program.name}, {each}" for each in wrong]
+    return wrong

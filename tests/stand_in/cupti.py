@@ -48,6 +48,7 @@ class Cupti(SamplingCalls, RangeProfilerCalls, Strict):
     def __init__(self, machine):
         super().__init__(machine)
         self.installed = True
+        self.version = 130001  # a test sets 28 to stand for CUPTI 12.9
         self.subscribed = False  # a test sets it to stand for another profiler
         self.dropped = 0  # a test sets it to stand for lost records
         self.attachments = self.finalized = 0
@@ -132,7 +133,7 @@ class Cupti(SamplingCalls, RangeProfilerCalls, Strict):
     # Questions
 
     def cuptiGetVersion(self, version):
-        version._obj.value = 26
+        version._obj.value = self.version
         return 0
 
     def cuptiGetTimestamp(self, now):
@@ -178,6 +179,7 @@ class Cupti(SamplingCalls, RangeProfilerCalls, Strict):
             sleep_until(device.idle_at())
         self.finalized += 1
         self.subscribed = False
+        self.initialized &= self.version >= 130000
         self._reset()
         return 0
 

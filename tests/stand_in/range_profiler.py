@@ -44,6 +44,8 @@ class RangeProfilerCalls:
         return self._step("cuptiProfilerInitialize", needs="subscribed", initialized=True)
 
     def cuptiProfilerDeInitialize(self, parameters):
+        if self.version < 130000:
+            return self.cuptiFinalize()
         return self._step("cuptiProfilerDeInitialize", needs="initialized", initialized=False)
 
     def cuptiProfilerDeviceSupported(self, parameters):

@@ -13,3 +13,9 @@ def is_installed(name):
 def optional(name):
     """Import a module. If it is missing, its first use raises ModuleNotFoundError."""
     return import_module(name) if is_installed(name) else lazy_loader.load(name.partition(".")[0])
+
+
+def require(name):
+    """Call this in a test that would hide the ModuleNotFoundError."""
+    if not is_installed(name):
+        raise ModuleNotFoundError(f"No module named {name!r}")

@@ -102,10 +102,11 @@ def test_a_launch_that_fails_unnoticed_gives_no_time_and_no_throughput(machine):
     assert (p.verdict, p.bandwidth) == (None, None)
 
 
-def test_two_builds_of_a_kernel_get_a_row_each_with_their_spills(machine):
+@pytest.mark.parametrize("second", [1, 2], ids=["CUPTI 12 shares their name", "CUPTI 13"])
+def test_two_builds_of_a_kernel_get_a_row_each_with_their_spills(machine, second):
     with profile() as p:
         machine.launch(2e-4, name="k", build=1, spills=288)
-        machine.launch(1e-4, name="k", build=2)
+        machine.launch(1e-4, name="k", build=second)
     assert p.kernels[["name", "spills"]].values.tolist() == [["k", 288], ["k", 0]]
     assert "288 B" in repr(p)
 

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.child import run_python
 from tests.support.kernel import Kernel
+from tests.support.optional import require
 
 pytestmark = pytest.mark.gpu
 
@@ -25,8 +26,6 @@ if is_installed("torch"):
     model = torch.nn.Sequential(torch.nn.Linear(512, 512), torch.nn.ReLU(), torch.nn.Linear(512, 1)).cuda()
     batch = torch.randn(256, 512, device="cuda")
     model(batch).sum().backward()
-else:
-    model = batch = torch
 
 def by_line(p, column):
     return dict(zip(p.lines.line.tolist(), p.lines[column].tolist()))
@@ -174,6 +173,7 @@ def test_profile_gives_work_to_the_innermost_line_of_any_cell(gpu):
 
 
 def test_backward_gets_autograds_kernels(gpu):
+    require("torch")
     gpu.run("%%cudatime --profile -v p\nloss = model(batch).sum()\nloss.backward()\ndone = 1")
     launches = gpu.get("by_line(p, 'launches')")
     assert set(launches) == {2, 3, 4}
@@ -203,6 +203,7 @@ def test_occupancy_agrees_with_the_driver(gpu):
 
 
 def test_syncs_in_a_loop_are_counted_on_their_line(gpu):
+    require("torch")
     gpu.run(
         "%%cudatime --profile -v p\nfor _ in range(20):\n    a = batch.sum()\n    a.item()\n    x[0].item()"
     )

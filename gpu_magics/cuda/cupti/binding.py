@@ -51,12 +51,19 @@ def why_no_trace() -> str | None:
         return reason
     if load() is None:
         return f"CUPTI is not installed. Tracing {presence.needs_extra()}."
-    version = ctypes.c_uint32()
-    if status := attempt("cuptiGetVersion", ctypes.byref(version)):
-        return str(error_for(status, "cuptiGetVersion"))
-    if version.value < _OLDEST_VERSION:
-        return "Tracing needs CUPTI 12.6 or later; upgrade it, or the PyTorch that installed it."
+    try:
+        if version() < _OLDEST_VERSION:
+            return "Tracing needs CUPTI 12.6 or later; upgrade it, or the PyTorch that installed it."
+    except Unavailable as failure:
+        return str(failure)
     return None
+
+
+def version() -> int:
+    """Return CUPTI's own number for its release: 24 for 12.6, 28 for 12.9, and 130000 for 13.0."""
+    number = ctypes.c_uint32()
+    call("cuptiGetVersion", ctypes.byref(number))
+    return number.value
 
 
 def has(function: str) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from ctypes import addressof, create_string_buffer
 
+from gpu_magics.cuda.cupti import binding
 from gpu_magics.cuda.cupti.chip_metrics import ChipMetrics, Image, c_names
 from gpu_magics.cuda.cupti.profiler_calls import SUPPORT_FIELDS, ProfilerError, call
 from gpu_magics.cuda.driver.contexts import Context
@@ -24,7 +25,9 @@ def initialized() -> Iterator[None]:
     try:
         yield
     finally:
-        _attempt("cuptiProfilerDeInitialize")
+        # Before 13, this call is cuptiFinalize, which ends every trace. Ours makes that call when it closes.
+        if binding.version() >= 130000:
+            _attempt("cuptiProfilerDeInitialize")
 
 
 def unsupported_parts(device: int) -> list[str]:

@@ -65,22 +65,26 @@ def kernels_frame(run: ProfiledRun, kinds: Integers, empty_local_totals: Mapping
     """
     work = run.work
     kernels = np.flatnonzero(work["kind"] == KERNEL)
-    shapes = np.zeros(len(kernels), "i8")  # a number for each combination of name and shape
-    for column in work["name"], *work["grid"].T, *work["block"].T, work["shared"]:
+    shapes = np.zeros(len(kernels), "i8")  # a number for each combination of build and shape
+    # CUPTI 12 gives all builds of a kernel one entry in the names, so their resources must tell them apart.
+    builds = work["name"], work["registers"], work["local_total"] // 1024
+    for column in *builds, *work["grid"].T, *work["block"].T, work["shared"]:
         values = column[kernels]
         if len(values) and values.min() != values.max():
             shapes = pd.factorize(shapes << 31 | values)[0]
     calls, totals = np.bincount(shapes), np.bincount(shapes, (work["end"] - work["start"])[kernels]) / 1e9
     examples = np.empty(len(calls), "i8")
     examples[shapes] = kernels
-    variants: defaultdict[int, list[tuple[float, int, Any]]] = defaultdict(list)
+    variants: defaultdict[tuple[int, int, int], list[tuple[float, int, Any]]] = defaultdict(list)
     launches = zip(
         *(work[field][examples].tolist() for field in _LAUNCH), kinds[examples].tolist(), strict=True
     )
     for total, count, values in zip(totals.tolist(), calls.tolist(), launches, strict=True):
         launch = dict(zip((*_LAUNCH, "kind"), values, strict=True))
-        variants[launch["name"]].append((total, count, launch))
-    rows = [_kernel_row(run.names[name], each, empty_local_totals) for name, each in sorted(variants.items())]
+        variants[launch["name"], launch["registers"], launch["local_total"]].append((total, count, launch))
+    rows = [
+        _kernel_row(run.names[key[0]], each, empty_local_totals) for key, each in sorted(variants.items())
+    ]
     rows.sort(key=lambda row: -row[2])
     columns: dict[str, Any] = {title: [row[n] for row in rows] for n, title in enumerate(_KERNEL_COLUMNS)}
     return pd.DataFrame(columns | {"spills": pd.array(columns["spills"], "Int64")})

@@ -22,8 +22,10 @@ def names(result):
     return list(result.kernels.name)
 
 
+@pytest.mark.parametrize("version", [28, 130001], ids=["CUPTI 12.9", "CUPTI 13.0"])
 @pytest.mark.parametrize("function", ["cuLaunchKernel", "cuLaunchKernelEx"])
-def test_the_first_launch_of_each_kernel_is_measured(machine, function):
+def test_the_first_launch_of_each_kernel_is_measured(machine, function, version):
+    machine.cupti.version = version
     first, second = (
         Kernel("_Z5scalePf", (40, 64, 8, -1), {DURATION: 2e5}),
         Kernel("add", counts={DURATION: 3e4}),

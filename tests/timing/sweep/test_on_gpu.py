@@ -31,11 +31,10 @@ def statuses(result, param):
 @pytest.mark.parametrize("output", ["kept", "new", "PyTorch's", "in a dict", "a view"])
 def test_a_setting_that_skips_work_never_passes_on_an_earlier_runs_output(cp, x, output):
     kept, expected = x.T.copy(), x.T.copy()
+    torch = pytest.importorskip("torch") if output == "PyTorch's" else None
 
     def run(eighths):
-        if output == "PyTorch's":
-            import torch
-
+        if torch:
             transpose(x, cp.asarray(out := torch.empty(x.shape, device="cuda")), eighths=eighths)
             return out
         out = transpose(x, cp.empty_like(x) if output == "new" else kept, eighths=eighths)
