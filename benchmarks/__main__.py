@@ -20,13 +20,16 @@ PACKAGES = ("ipython", "pandas", "cupy-cuda12x", "cupy-cuda13x", "cuda-bindings"
 ROW_MARK = "row: "
 
 
-def gpus():
-    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+def nvidia_smi(query):
+    command = ["nvidia-smi", query, "--format=csv,noheader"]
     try:
-        lines = subprocess.run(query, capture_output=True, text=True, check=True).stdout.splitlines()
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
     except (OSError, subprocess.CalledProcessError):
         return []
-    return [line.replace(", ", ", driver ") for line in lines]
+
+
+def gpus():
+    return [line.replace(", ", ", driver ") for line in nvidia_smi("--query-gpu=name,driver_version")]
 
 
 def machine():
@@ -87,6 +90,8 @@ def main():
         print(f"{name} took {time.perf_counter() - began:.0f} s", file=sys.stderr)
         return rows
 
+    if others := nvidia_smi("--query-compute-apps=pid"):
+        print(f"The machine is not quiet: a GPU is in use by process {', '.join(others)}.")
     print(f"{machine()}\n\n| Work | gpu_magics | Peers | Target | Met |\n|---|---|---|---|---|", flush=True)
     untimed = [name for name, benchmark in benchmarks.items() if getattr(benchmark, "only_counts", False)]
     with ThreadPoolExecutor(max(os.cpu_count() // 2, 1)) as pool:

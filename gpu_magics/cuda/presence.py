@@ -43,7 +43,8 @@ def needs_extra(extra: str = "") -> str:
         install = f'`pip install "gpu_magics[{extra}] @ {url}"`'
     else:
         install = f'`pip install ".[{extra}]"` in the gpu_magics folder'
-    if extra == "cu12" and packages.version_of("cupy-cuda13x"):  # the two builds overwrite each other's files
+    other_cupy = {"cu12": "cupy-cuda13x", "cu13": "cupy-cuda12x"}.get(extra)
+    if other_cupy and packages.version_of(other_cupy):  # the two builds overwrite each other's files
         install = f"`pip uninstall cupy-cuda13x cupy-cuda12x` and {install}"
     return f"needs the {extra} extra: run {install}, then restart"
 

@@ -115,7 +115,8 @@ def test_a_small_array_pins_a_large_block(gpu):
 
 
 def test_fft_plans_have_a_row_and_are_cleared_before_the_pool(gpu):
-    gpu.run("cp.fft.fft(cp.empty(2**24, 'c8'));\ncp.fft.fft(cp.empty(1_000_003, 'c8'));")
+    gpu.run("from cupyx.scipy.fft import fft")  # from CuPy 14.3, the plans of `cp.fft.fft` keep no work area
+    gpu.run("fft(cp.empty(2**24, 'c8'));\nfft(cp.empty(1_000_003, 'c8'));")
     plans = gpu.get("entry('CuPy', 'FFT plans')")
     assert plans == gpu.get("cp.fft.config.get_plan_cache().get_curr_memsize()") > MIB
     freed, text = release(gpu)

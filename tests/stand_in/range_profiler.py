@@ -13,6 +13,7 @@ class RangeProfilerCalls:
     refused = (None, 0)  # a test sets a function's name, and the status that it gives
     unsupported = ()  # a test sets fields of the answer to cuptiProfilerDeviceSupported
     replay_seconds = 0
+    sees_launches = True  # CUPTI 12.9 sees none with driver 580
     initialized = enabled = started = False
     counted = ()  # the kernels that ran since the last start
 
@@ -86,7 +87,7 @@ class RangeProfilerCalls:
         return self._step("cuptiRangeProfilerStop", needs="enabled")
 
     def cuptiRangeProfilerDecodeData(self, parameters):
-        self._image.value = len(self.counted)
+        self._image.value = len(self.counted) if self.sees_launches else 0
         return self._step("cuptiRangeProfilerDecodeData", needs="enabled")
 
     def cuptiRangeProfilerGetCounterDataInfo(self, parameters):

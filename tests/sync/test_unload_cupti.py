@@ -1,11 +1,14 @@
 """Unloading CUPTI, on the stand-in for two GPUs."""
 
 import sys
+import threading
+import time
 
 import pytest
 
 from gpu_magics import measure_time, track_memory
 from gpu_magics.cuda.cupti import trace
+from gpu_magics.host.background_reads import background_read
 from gpu_magics.sync.unload_cupti import unload_cupti_if_idle
 from tests.stand_in.nvml import live_card
 
@@ -65,3 +68,20 @@ def test_our_own_work_may_start_while_a_trace_is_opening(machine, monkeypatch):
     monkeypatch.setattr(machine.cupti, "cuptiSubscribe", with_own_work)
     with trace.Trace() as opened:
         assert len(opened.own_spans) == 2
+
+
+def test_cupti_is_not_unloaded_during_a_reading_by_one_of_our_threads(machine):
+    began, finalized = threading.Event(), []
+
+    def read():
+        with background_read:
+            began.set()
+            time.sleep(0.2)
+            finalized.append(machine.cupti.finalized)
+
+    reader = threading.Thread(target=read)
+    with trace.Trace():
+        reader.start()
+        began.wait()
+    reader.join()
+    assert (finalized, machine.cupti.finalized) == ([0], 1)

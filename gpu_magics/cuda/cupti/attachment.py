@@ -20,6 +20,7 @@ from gpu_magics.cuda.cupti import binding, finalize_state, other_profilers, own_
 from gpu_magics.cuda.cupti.callbacks import ApiCall
 from gpu_magics.cuda.cupti.records import Decoder, Records
 from gpu_magics.errors import Unavailable
+from gpu_magics.host.background_reads import background_reads_paused
 from gpu_magics.host.callbacks import cannot_raise
 from gpu_magics.host.forks import in_each_child
 
@@ -177,7 +178,8 @@ def _keeps_its_own_time() -> bool:
 
 
 def _finalize() -> None:
-    with own_memory.measured(finalizing=True):
+    """This takes away what other threads' CUDA calls are using, so at least ours must make none."""
+    with background_reads_paused(), own_memory.measured(finalizing=True):
         binding.attempt("cuptiFinalize")
 
 

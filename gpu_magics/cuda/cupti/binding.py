@@ -66,6 +66,10 @@ def version() -> int:
     return number.value
 
 
+def is_for_cuda_12() -> bool:
+    return version() < 130000
+
+
 def has(function: str) -> bool:
     """Say whether CUPTI is installed, and new enough to have this function."""
     return hasattr(load(), function)

@@ -26,7 +26,7 @@ def initialized() -> Iterator[None]:
         yield
     finally:
         # Before 13, this call is cuptiFinalize, which ends every trace. Ours makes that call when it closes.
-        if binding.version() >= 130000:
+        if not binding.is_for_cuda_12():
             _attempt("cuptiProfilerDeInitialize")
 
 

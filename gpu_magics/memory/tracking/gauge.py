@@ -12,7 +12,7 @@ from gpu_magics.cuda.driver import calls
 from gpu_magics.cuda.driver.contexts import contexts_in_use
 from gpu_magics.cuda.error import CudaError
 from gpu_magics.errors import Unavailable
-from gpu_magics.host.forks import no_fork
+from gpu_magics.host.background_reads import background_read
 from gpu_magics.libraries.peaks import Level, PeakMeter
 from gpu_magics.memory.ledger.ledger import DeviceLedger, read_own_ledgers, resident_bytes
 from gpu_magics.memory.ledger.ledger_cache import RecentLedgers
@@ -148,7 +148,7 @@ class Gauge:
             return
         highest = self._highest  # if `read` replaces it meanwhile, this sample is dropped
         # Errors are ignored here, because `read` raises the same ones on the user's thread.
-        with no_fork, suppress(Exception):
+        with background_read, suppress(Exception):
             now = (
                 Counter({Source(HOST, None): resident_bytes()})
                 if self._host

@@ -39,7 +39,10 @@ class _Setup(NamedTuple):
         return list(dict.fromkeys(self.names.values()))
 
     def values(self, counts: Image) -> dict[str, float]:
-        if range_profiler.launches_in(counts) != 1:
+        launches = range_profiler.launches_in(counts)
+        if launches == 0 and (reason := refusals.why_no_launch_is_seen()):
+            raise Unavailable(reason)
+        if launches != 1:
             raise LeaveOut(_NOT_COUNTED)
         values = self.chip.evaluate(counts, 0, self.distinct_names)
         return {ours: values[theirs] for ours, theirs in self.names.items()}

@@ -3,6 +3,7 @@
 import sys
 from platform import release
 
+from gpu_magics.cuda import presence
 from gpu_magics.cuda.cupti import binding
 from gpu_magics.cuda.cupti.profiler_calls import ProfilerError
 from gpu_magics.errors import Unavailable
@@ -50,6 +51,16 @@ def why_refused(error: Unavailable) -> str:
     return (
         f"CUPTI refused: {error}. Another profiler, such as DCGM or Nsight, may be using the counters, or "
         "this CUPTI may be older than the GPU."
+    )
+
+
+def why_no_launch_is_seen() -> str | None:
+    """CUPTI 12.9 accepts every call with a driver for CUDA 13, and then counts nothing."""
+    if not binding.is_for_cuda_12() or presence.why_no_cuda_13():
+        return None
+    return (
+        "CUPTI for CUDA 12 counted nothing with this driver. Reading counters here "
+        f"{presence.needs_extra('cu13')}. If you use PyTorch, take its build for CUDA 13 too."
     )
 
 

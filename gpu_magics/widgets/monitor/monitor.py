@@ -14,7 +14,7 @@ import traitlets
 from gpu_magics.display.blocks import Block
 from gpu_magics.display.dataframes import DataFrame
 from gpu_magics.errors import BadType, BadValue
-from gpu_magics.host.forks import no_fork
+from gpu_magics.host.background_reads import background_read
 from gpu_magics.host.notebook import CellRun
 from gpu_magics.memory.cluster.poll import ClusterPoll
 from gpu_magics.memory.live.history import Track
@@ -122,7 +122,7 @@ class MemoryMonitor(NotebookWidget):
     def _tick(self, requested: bool) -> None:
         sample = None
         try:
-            with nullcontext() if self._cluster else no_fork:
+            with nullcontext() if self._cluster else background_read:
                 sample = self._read()
         except Exception as error:  # if printed, it would appear under whichever cell ran last
             with self._lock:

@@ -215,6 +215,24 @@ def test_other_refusals(machine, setting, value, words):
     assert names(c) == ["add"]
 
 
+def test_cupti_12_that_counts_nothing_gives_the_launch_s_own_figures_and_the_cure(machine):
+    machine.cupti.version, machine.cupti.sees_launches = 28, False
+    machine.packages["cupy-cuda12x"] = "14.3.0"
+    with counters() as c:
+        machine.driver.launch(Kernel("heavy", (128, 0, 24, -1)))
+        machine.driver.launch(Kernel("light"))
+    assert (names(c), c.kernels.registers[0]) == (["heavy", "light"], 128)
+    assert repr(c).startswith("No hardware counters. CUPTI for CUDA 12 counted nothing with this driver.")
+    assert "needs the cu13 extra: run `pip uninstall cupy-cuda13x cupy-cuda12x` and" in c.reason
+
+
+def test_otherwise_a_launch_without_counts_is_left_out(machine):
+    machine.cupti.sees_launches = False
+    with counters() as c:
+        machine.driver.launch(Kernel("add"))
+    assert c.left_out == {"CUPTI gave no counts for it": ["add"]}
+
+
 def test_the_block_runs_while_another_profiler_has_cupti(machine, another_profiler):
     with counters() as c:
         assert machine.driver.launch(Kernel("add")) == 0

@@ -130,10 +130,10 @@ def test_graphs_captures_and_cooperative_kernels_run_unsampled_and_each_launch_r
             small("add")((2**16,), (256,), (x,))
             graph.launch()
     assert (x[0], x[-1]) == (6, 5)
-    if binding.version() >= 130000:
-        assert "sample it in a cell without the graph" in found.reason
-    else:
+    if binding.is_for_cuda_12():
         assert found.source.line[0] == 2
+    else:
+        assert "sample it in a cell without the graph" in found.reason
     assert "A CUDA graph ran unmeasured, 3 times" in repr(found)
     assert "Left out together: a cooperative launch" in repr(found)
     assert sampled({"": lambda: small("add")((2**16,), (256,), (x,))}).source.line[0] == 2
