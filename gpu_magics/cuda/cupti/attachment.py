@@ -83,7 +83,7 @@ class Attachment:
         _take_dropped_count()  # those records are from before this attachment
 
     def _subscribe(self) -> int:
-        with own_memory.measured():
+        with background_reads_paused(), own_memory.measured():
             return binding.attempt("cuptiSubscribe", byref(self._subscriber), _on_callback, None)
 
     def choose(self, kinds: Set[int], callbacks: Set[int], left_out: Set[int]) -> None:

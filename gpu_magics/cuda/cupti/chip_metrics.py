@@ -78,9 +78,3 @@ class ChipMetrics:
             pMetricValues=values,
         )
         return dict(zip(names, values, strict=True))
-
-
-def passes(plan: Image) -> int:
-    """Return how many times a kernel must run."""
-    found = call("cuptiProfilerHostGetNumOfPasses", configImageSize=len(plan), pConfigImage=addressof(plan))
-    return int(found.numOfPasses)

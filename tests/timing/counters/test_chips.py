@@ -2,16 +2,24 @@
 
 import re
 from contextlib import closing
+from ctypes import addressof
 
 import pytest
 
 from gpu_magics.cuda.cupti import binding
-from gpu_magics.cuda.cupti.chip_metrics import ChipMetrics, passes, supported_chips
+from gpu_magics.cuda.cupti.chip_metrics import ChipMetrics, supported_chips
+from gpu_magics.cuda.cupti.profiler_calls import call
 from gpu_magics.timing.counters import metrics
 
 pytestmark = pytest.mark.skipif(not binding.has("cuptiProfilerHostInitialize"), reason="needs CUPTI's wheel")
 GENERATIONS = ("TU", "GA", "AD", "GH", "GB")
 WITHOUT_TENSOR_CORES = ("TU116", "TU117")
+
+
+def passes(plan):
+    """Return how many times a kernel must run."""
+    found = call("cuptiProfilerHostGetNumOfPasses", configImageSize=len(plan), pConfigImage=addressof(plan))
+    return int(found.numOfPasses)
 
 
 def chips(generation=GENERATIONS):
