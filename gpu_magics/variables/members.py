@@ -36,7 +36,19 @@ _FEW_KEYS = 100
 _ALWAYS_STR = repeat(str)
 _class_dict = vars(type)["__dict__"].__get__
 _bases = vars(type)["__mro__"].__get__
+_flags = vars(type)["__flags__"].__get__
+_class_name = vars(type)["__name__"].__get__
+_HEAP_TYPE = 1 << 9
 _is_own_file = Notebook().is_user_code
+
+
+def is_permanent(kind: type) -> bool:
+    """Say whether a type lives as long as the process. The user's own may be dropped, with their arrays."""
+    if not _flags(kind) & _HEAP_TYPE:
+        return True
+    name = _class_dict(kind).get("__module__")
+    module = sys.modules.get(name) if type(name) is str and name != "__main__" else None
+    return type(module) is ModuleType and vars(module).get(_class_name(kind)) is kind
 
 
 def openers_of(kind: type, libraries: Iterable[Library]) -> list[Opener]:

@@ -14,7 +14,7 @@ from gpu_magics import libraries
 from gpu_magics.host import notebook
 from gpu_magics.host.notebook import HiddenRoot
 from gpu_magics.libraries.base import ArrayFacts, Library, Role
-from gpu_magics.variables.members import Members, Opener, Spell, named, openers_of
+from gpu_magics.variables.members import Members, Opener, Spell, is_permanent, named, openers_of
 
 SEARCH_SECONDS = 1.4
 _NAMING_SECONDS = 4e-6  # reserved for each array found, to name it, count it and show it
@@ -54,7 +54,7 @@ _Plan = tuple[Library | None, list[Opener]] | None  # for a type: its library, a
 
 
 class KnownTypes:
-    """What searches have learned about types, which is most of a small search's time. It keeps them alive."""
+    """What searches have learned about types, which is most of a small search's time."""
 
     def __init__(self) -> None:
         self.libraries = libraries.imported()
@@ -62,14 +62,16 @@ class KnownTypes:
 
     def describe(self, kind: type) -> tuple[Library | None, list[Opener]]:
         """Return the library whose array this is, and the functions that list its members."""
-        if id(kind) not in self._by_id:
-            library, openers = libraries.library_of(kind), openers_of(kind, self.libraries)
-            if library and issubclass(kind, library.composite_types()):
-                library = None
-            if library and not issubclass(kind, library.container_types()):
-                openers = []  # `facts` already covers all of the array
+        if known := self._by_id.get(id(kind)):
+            return known[1:]
+        library, openers = libraries.library_of(kind), openers_of(kind, self.libraries)
+        if library and issubclass(kind, library.composite_types()):
+            library = None
+        if library and not issubclass(kind, library.container_types()):
+            openers = []  # `facts` already covers all of the array
+        if is_permanent(kind):
             self._by_id[id(kind)] = kind, library, openers
-        return self._by_id[id(kind)][1:]
+        return library, openers
 
 
 def find_arrays(

@@ -1,11 +1,12 @@
 """Reading a trace for the failed calls that no library raised, and for the kernels behind a fault."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
 from gpu_magics.cuda.cupti import binding
-from gpu_magics.cuda.cupti.records import KERNEL, Records
+from gpu_magics.cuda.cupti.records import KERNEL, Records, Rows
 from gpu_magics.cuda.cupti.trace import Trace
 from gpu_magics.cuda.driver.calls import NOT_READY
 from gpu_magics.cuda.failed_calls import Call, unhandled
@@ -22,7 +23,8 @@ class CallWatch:
         self.trace, self.leaks = trace, leaks
         self.log = ScopeLog(trace.now)
         self.incomplete = False
-        self._user_calls = 0
+        self._user_calls, self._has_all_calls = 0, True
+        self._check_edges: list[int] = []  # the starts and ends of the last two checks
         self._streams: set[int] = set()  # that the user's code gave work to
         self._lines_with_work = self._own_spans_read = 0
         self._raised: set[int] = set()  # positions in the log
@@ -35,7 +37,8 @@ class CallWatch:
         """Return the unhandled failures since the last time, with their lines. The devices must be idle."""
         records, failures = self._drain(force=False), []
         calls = records.calls
-        self._note_user_activity(records)
+        self._note_streams(records)
+        self._count_user_calls(calls)
         if len(records.blocks):
             self.leaks.add(records.blocks, self.log.moves())
         if (failed := (calls["result"] != 0) & (calls["result"] != NOT_READY)).any():
@@ -58,17 +61,33 @@ class CallWatch:
         if self.incomplete:
             yield "The trace lost some calls, so some failed calls may be missing."
 
+    @contextmanager
+    def checking(self) -> Iterator[None]:
+        """Inside this block, this thread's calls are not the user's."""
+        if len(self._check_edges) % 2:  # a line of the user's, such as a `__del__`, ran inside a check
+            yield
+            return
+        self._check_edges = [*self._check_edges[-2:], self.trace.now()]
+        try:
+            yield
+        finally:
+            self._check_edges.append(self.trace.now())
+
     @property
     def user_calls(self) -> int | None:
-        """The count of CUDA calls that were not ours, at the last `take_failures`. None if some were lost."""
-        return None if self.incomplete else self._user_calls
+        """The count of the user's CUDA calls at the last `take_failures`, or None if it may be too low."""
+        return self._user_calls if self._has_all_calls and not self.incomplete else None
 
-    def _note_user_activity(self, records: Records) -> None:
+    def _count_user_calls(self, calls: Rows) -> None:
+        is_ours = spans.span_index(self._check_edges, calls["start"]) >= 0
+        is_ours &= calls["thread"] == thread_number()  # JAX launches during our wait for it
+        self._user_calls += int(np.count_nonzero(~is_ours))
+        # CUPTI holds a buffer back while another thread's work in it runs. Our own wait is then missing too.
+        self._has_all_calls = bool((calls["start"][is_ours] >= self._check_edges[-1]).any())
+
+    def _note_streams(self, records: Records) -> None:
         own_spans = self.trace.own_spans[self._own_spans_read :]
         self._own_spans_read += len(own_spans) // 2 * 2
-        is_ours = spans.span_index(own_spans, records.calls["start"]) >= 0
-        is_ours &= records.calls["thread"] == thread_number()  # JAX launches during our wait for it
-        self._user_calls += int(np.count_nonzero(~is_ours))
         if len(records.work):
             queued, _ = queue_times(records)
             users = spans.span_index(own_spans, queued) < 0

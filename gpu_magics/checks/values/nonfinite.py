@@ -3,7 +3,7 @@
 import re
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,7 +19,6 @@ from gpu_magics.cuda.driver import pointers
 from gpu_magics.cuda.error import CudaError
 from gpu_magics.display.units import counted, joined, listing
 from gpu_magics.errors import Refusal
-from gpu_magics.libraries.base import ArrayFacts
 from gpu_magics.libraries.conventions import ALLOCATES_UNINITIALISED
 from gpu_magics.scopes.scope import Scope
 from gpu_magics.variables.search import Found
@@ -37,8 +36,7 @@ class _Fault(NamedTuple):
 class _Seen(NamedTuple):
     array: "weakref.ref[Any]"
     counts: dict[str, int]
-    facts: ArrayFacts
-    user_calls: int | None  # when it was read. None if its values can change without a CUDA call
+    version: object  # from `_version`, when it was read
 
 
 class NonFiniteWatch:
@@ -220,16 +218,22 @@ class NonFiniteWatch:
     def _count(self, found: Found) -> dict[str, int]:
         if not re.search("float|complex", found.facts.dtype):
             return {}
-        calls = self.user_calls
-        if calls is not None and (earlier := self._earlier(found)):
-            seen = self._seen[id(found.array)]
-            if (seen.user_calls, seen.facts) == (calls, found.facts):
-                self.scanned.add(found.name)
-                return earlier
+        version, earlier = self._version(found), self._earlier(found)
+        if version and earlier and version == self._seen[id(found.array)].version:
+            self.scanned.add(found.name)
+            return earlier
         if counts := self._nonfinite_counts(found.name, found.array):
-            calls = calls if calls is not None and _is_out_of_hosts_reach(found.facts) else None
-            self._seen[id(found.array)] = _Seen(weakref.ref(found.array), counts, found.facts, calls)
+            self._seen[id(found.array)] = _Seen(weakref.ref(found.array), counts, version)
         return counts
+
+    def _version(self, found: Found) -> object:
+        """Return a value that stays equal while the array cannot have changed, or None if we cannot tell."""
+        with suppress(Refusal):
+            if self.user_calls is not None and (buffer := found.library.device_buffer(found.array)):
+                region = pointers.region_at(buffer.address)
+                if region and region.kind == "device":  # the host can write to managed memory by itself
+                    return self.user_calls, buffer.address, buffer.shape, buffer.strides, found.facts.dtype
+        return None
 
     def _nonfinite_counts(self, name: str, value: object) -> dict[str, int]:
         try:
@@ -243,9 +247,3 @@ class NonFiniteWatch:
         self.scanned.add(name)
         self._numbers.update([name] if isinstance(value, float | complex) else [])
         return {kind: int(summary.nan if kind == "NaN" else summary.inf) for kind in self._kinds}
-
-
-def _is_out_of_hosts_reach(facts: ArrayFacts) -> bool:
-    """The host can write to managed and pinned memory by itself."""
-    regions = (pointers.region_at(block.address) for block in facts.allocations)
-    return all(region and region.kind == "device" for region in regions)

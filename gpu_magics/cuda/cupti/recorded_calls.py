@@ -13,8 +13,9 @@ _TAKES_TIME = re.compile(
     r"|Stream(Create|Destroy)|CtxCreate|DevicePrimaryCtxRetain|GetDeviceProperties|IpcOpen)"
 )
 # These change nothing on the GPU, and make up four fifths of the calls in a PyTorch step.
+# Questions about a pointer stay in: they may be the only sign that a library, such as MPI, writes to it.
 _QUERY = re.compile(
-    r"cu(da)?(GetDevice$|GetError|PeekAtLastError|(Ctx|Device|Kernel|Pointer|Stream)Get|Ctx(Push|Pop)Current"
+    r"cu(da)?(GetDevice$|GetError|PeekAtLastError|(Ctx|Device|Kernel|Stream)Get|Ctx(Push|Pop)Current"
     r"|DevicePrimaryCtxGetState|StreamIsCapturing|EventQuery)"
 )
 

@@ -226,11 +226,14 @@ def test_cupti_12_that_counts_nothing_gives_the_launch_s_own_figures_and_the_cur
     assert "needs the cu13 extra: run `pip uninstall cupy-cuda13x cupy-cuda12x` and" in c.reason
 
 
-def test_otherwise_a_launch_without_counts_is_left_out(machine):
-    machine.cupti.sees_launches = False
+@pytest.mark.parametrize("version", [28, 130001], ids=["CUPTI 12.9", "CUPTI 13.0"])
+def test_one_launch_without_counts_is_left_out_and_the_others_are_measured(machine, version):
+    machine.cupti.version = version
     with counters() as c:
-        machine.driver.launch(Kernel("add"))
-    assert c.left_out == {"CUPTI gave no counts for it": ["add"]}
+        for name in "a", "b", "c":
+            machine.cupti.sees_launches = name != "b"
+            machine.driver.launch(Kernel(name))
+    assert (names(c), c.left_out, c.reason) == (["a", "c"], {"CUPTI gave no counts for it": ["b"]}, None)
 
 
 def test_the_block_runs_while_another_profiler_has_cupti(machine, another_profiler):
