@@ -54,8 +54,8 @@ def why_no_trace() -> str | None:
     try:
         if version() < _OLDEST_VERSION:
             return "Tracing needs CUPTI 12.6 or later; upgrade it, or the PyTorch that installed it."
-    except Unavailable as failure:
-        return str(failure)
+    except Unavailable as error:
+        return str(error)
     return None
 
 

@@ -1,4 +1,4 @@
-"""Which of CUDA's functions a trace leaves out. Each record slows the program by about a microsecond."""
+"""Which of CUDA's functions a trace leaves out, because each record slows the program."""
 
 import re
 from functools import cache

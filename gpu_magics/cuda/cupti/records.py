@@ -114,7 +114,7 @@ class Records(NamedTuple):
 
     work: Rows = np.empty(0, WORK)
     calls: Rows = np.empty(0, CALL)
-    names: Sequence[str] = ()  # of work and of ranges. A kernel's is mangled, and each build has an entry
+    names: Sequence[str] = ()  # of work and of ranges. A kernel's is mangled, and may have several entries
     dropped: int = 0
     blocks: Rows = np.empty(0, BLOCK)
     markers: Rows = np.empty(0, EDGE)
@@ -206,7 +206,7 @@ class Decoder:
         return np.array([self._index(name_of(key), key) for key in distinct.tolist()])[positions]
 
     def _index(self, name: str, key: int) -> int:
-        """CUPTI keeps one copy of a name for each loaded kernel, so the address tells two builds apart."""
+        """CUPTI 13 keeps a copy of a name for each loaded kernel, so the address tells two builds apart."""
         if (index := self._indexes.setdefault((name, key), len(self.names))) == len(self.names):
             self.names.append(name)
         return index
